@@ -1,0 +1,29 @@
+"""EC² (Emergent Communication for Embodied Control) in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ec2_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from ec2_jax.data.rlds import open_dataset
+    from ec2_jax.policy.model import load_model
+    from ec2_jax.policy.streaming import load_policy
+    from ec2_jax.stages.scoring import evaluate
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "evaluate", "load_model", "load_policy", "open_dataset"]
+
+# Imported on first use: `--help` and the simulation workers must not pay for JAX.
+_HOMES = {
+    "evaluate": "stages.scoring",
+    "load_model": "policy.model",
+    "load_policy": "policy.streaming",
+    "open_dataset": "data.rlds",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ec2_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ec2_jax.{_HOMES[name]}"), name)

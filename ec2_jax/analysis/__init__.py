@@ -1,0 +1,1 @@
+"""Held-out measures, statistics, figures and the report."""

@@ -1,0 +1,97 @@
+"""Results as sections of the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ec2_jax.analysis import figures
+from ec2_jax.analysis.report import Card, Media, Section
+from ec2_jax.analysis.statistics import wilson_interval
+from ec2_jax.data.episodes import Episode
+from ec2_jax.data.video import encode_mp4
+
+Record = Mapping[str, Any]  # One evaluation, as results.json holds it.
+
+_DISTRACTORS = {
+    "accuracy": "All of them",
+    "same_task": "The round's clips of the same task",
+    "reversed": "The target reversed",
+    "shuffled": "The target shuffled",
+}
+_PREDICTORS = {
+    "emergent": "The clip's emergent message",
+    "emergent_wrong_prompt": "Another task's message",
+    "natural": "The clip's sentence",
+    "natural_wrong_prompt": "Another task's sentence",
+    "interpolate": "No model: interpolating the visible frames",
+    "repeat": "No model: repeating the nearest visible frame",
+}
+
+
+def rate(successes: int, trials: int) -> str:
+    low, high = wilson_interval(successes, trials)
+    return f"{successes / trials:.1%} ({successes}/{trials}; {low:.0%} to {high:.0%})"
+
+
+def pooled(records: Sequence[Record]) -> tuple[int, int]:
+    outcomes = [episode["success"] for record in records for episode in record["episodes"]]
+    return sum(outcomes), len(outcomes)
+
+
+def curves_section(title: str, rows: Sequence[Mapping[str, float]]) -> Section:
+    return Section(title, "Each point is the mean over the steps since the one before.", figures.curves(rows))
+
+
+def game_section(game: Mapping[str, Any]) -> Section:
+    text = (
+        f"From the discrete message alone, the listener picks one of {game['clips_per_round']} held-out clips "
+        "of one camera, or the target reversed or shuffled. The intervals are 95% and treat rounds as "
+        f"independent, though they reuse {game['held_out_clips']} clips."
+    )
+    rows = [(_DISTRACTORS[name], rate(*wins)) for name, wins in game["wins"].items()]
+    return Section("The game", text, table=[("Against", "Rounds won"), *rows])
+
+
+def completion_section(errors: Mapping[str, float]) -> Section:
+    text = (
+        "Mean squared error on cropped frames of held-out clips. Guessing the corpus's mean scores about 1."
+    )
+    rows = [(label, f"{errors[name]:.3f}") for name, label in _PREDICTORS.items() if name in errors]
+    return Section("Trajectory completion", text, table=[("Prompt", "Error"), *rows])
+
+
+def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
+    """Each series covers the same tasks under the same protocol."""
+    counts = {
+        name: {**{record["task"]: pooled([record]) for record in records}, "all": pooled(records)}
+        for name, records in series.items()
+    }
+    tasks = next(iter(counts.values()))
+    table = [("Task", *counts), *((task, *(rate(*each[task]) for each in counts.values())) for task in tasks)]
+    records = [record for each in series.values() for record in each]
+    mismatches = dict.fromkeys(mismatch for record in records for mismatch in record["mismatches"])
+    return Section(
+        "Success", " ".join([*mismatches, protocol(records[0])]), figures.success_bars(counts), table
+    )
+
+
+def protocol(record: Record) -> str:
+    when = {"any": "at any step", "last": "at the last step"}[record["rule"]]
+    return (
+        f"An episode succeeds if the task is solved {when} of {record['horizon']}. Engine {record['engine']}, "
+        f"{record['camera']} camera, {record['image_size']} px, seed {record['seed']}. Intervals are Wilson's, 95%."
+    )
+
+
+def rollout_card(record: Record, index: int, film: bytes) -> Card:
+    episode = record["episodes"][index]
+    outcome = f"Solved in {episode['first_success']} steps" if episode["success"] else "Failed"
+    return Card(
+        Media("video/mp4", film), f"{record['task']}, episode {index}", [episode["instruction"], outcome]
+    )
+
+
+def episode_card(episode: Episode, *lines: str) -> Card:
+    film = Media("video/mp4", encode_mp4(list(episode.frames), episode.fps))
+    return Card(
+        film, episode.task or episode.id, [*(f"“{text}”" for text in episode.instructions[-1:]), *lines]
+    )

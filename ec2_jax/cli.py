@@ -1,0 +1,141 @@
+"""The command line: arguments and config in, one clear error out."""
+
+import argparse
+import difflib
+import importlib
+import logging
+import os
+import re
+import runpy
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from ec2_jax.config import flatten, from_dict, to_dict
+from ec2_jax.errors import UserError
+from ec2_jax.stages import configs
+
+# Found by path, never imported: a user's own `experiments` package may shadow ours.
+_SHIPPED_CONFIGS = Path(__file__).parent.parent / "experiments" / "configs"
+_OVERRIDE = "--config."
+
+
+class Command(NamedTuple):
+    schema: type
+    help: str
+
+
+COMMANDS = {
+    "demo": Command(configs.DemoConfig, "Pre-train EC², fit policies and evaluate them, on generated data."),
+    "prepare": Command(configs.PrepareConfig, "Record a dataset in simulation, to WORKDIR/dataset."),
+    "ec_game": Command(configs.GameConfig, "Train the speaker and listener alone."),
+    "pretrain": Command(
+        configs.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model."
+    ),
+    "few_shot": Command(configs.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
+    "evaluate": Command(configs.EvaluateConfig, "Roll a policy out and score it."),
+}
+# Settings with a flag of their own.
+_PATH_FLAGS = {
+    "data": ("--data", "a dataset to use in place of the embedded data"),
+    "model_path": ("--model", "a pre-trained model's folder (required)"),
+    "policy_path": ("--policy", "an exported policy's folder (required)"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments, overrides = _split_overrides(sys.argv[1:] if arguments is None else arguments)
+    options = _parser().parse_args(arguments)
+    overrides |= {key: value for key in _PATH_FLAGS if (value := getattr(options, key, None))}
+    workdir = Path(options.workdir or f"runs/{options.command}").expanduser()
+    _set_up_process()
+    try:
+        config = load_config(options.command, options.config or options.command, overrides)
+        results = importlib.import_module(f"ec2_jax.stages.{options.command}").run(config, workdir)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command to resume.", file=sys.stderr)
+        sys.exit(130)
+    for name, value in results["summary"].items():
+        print(f"{name}: {value:.3f}" if isinstance(value, float) else f"{name}: {value}")
+    if protocol := results["config"].get("evaluation"):
+        print(f"Success rule: {protocol['rule']} step of {protocol['horizon']}")
+    print(f"Report: {workdir / 'report.html'}")
+
+
+def load_config(command: str, source: str, overrides: dict[str, str]) -> Any:
+    """`source` is a file or a shipped config's name, with an optional `:PRESET`."""
+    name, preset = (source, "") if ":" not in source or Path(source).is_file() else source.rsplit(":", 1)
+    path = _SHIPPED_CONFIGS / f"{name}.py" if name in COMMANDS else Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(f"There is no config {name!r}. Give a Python file or one of: {', '.join(COMMANDS)}.")
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        config = ConfigDict(get_config(preset) if preset else get_config())
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{path} must define a get_config that returns a ConfigDict, but gave {error!r}."
+        ) from None
+
+    schema = COMMANDS[command].schema
+    merged = ConfigDict(to_dict(schema()), type_safe=False)
+    known = flatten(merged.to_dict())
+    for key, value in {**flatten(config.to_dict()), **overrides}.items():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, cutoff=0.4) or known
+            raise UserError(f"{command} has no setting {key!r}. Did you mean one of: {', '.join(close)}?")
+        if isinstance(known[key], tuple) and isinstance(value, str):
+            value = re.findall(r"[^\s,()\[\]'\"]+", value)
+        merged.update_from_flattened_dict({key: value})
+    for key in ("model_path", "policy_path"):
+        if key in known and not merged[key]:
+            raise UserError(f"{command} needs {_PATH_FLAGS[key][0]} PATH.")
+    return from_dict(schema, merged.to_dict())
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.key=value` and `--config.key value`."""
+    rest, overrides, remaining = [], {}, iter(arguments)
+    for argument in remaining:
+        if argument.startswith(_OVERRIDE):
+            key, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+            overrides[key] = value if equals else next(remaining, "")
+        else:
+            rest.append(argument)
+    return rest, overrides
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ec2-jax", description="EC² in JAX. Running a command again resumes it.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        keys = flatten(to_dict(command.schema()))
+        listed = ", ".join(key for key in keys if key not in _PATH_FLAGS)
+        epilog = f"Change a setting with --config.KEY=VALUE. Keys: {listed}."
+        own = commands.add_parser(
+            name, help=command.help, description=command.help, epilog=epilog, allow_abbrev=False
+        )
+        own.add_argument(
+            "--config", metavar="FILE[:PRESET]", help=f"a config file or a shipped one, such as {name}:smoke"
+        )
+        own.add_argument("--workdir", metavar="DIR", help=f"where results go (default: runs/{name})")
+        for key, (flag, meaning) in _PATH_FLAGS.items():
+            if key in keys:
+                own.add_argument(flag, dest=key, metavar="PATH", help=meaning)
+    return parser
+
+
+def _set_up_process() -> None:
+    # As under `python -m`, so that a user's own speaker is found; last, so that it shadows nothing.
+    sys.path.append(os.getcwd())
+    log = logging.getLogger("ec2_jax")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"

@@ -1,0 +1,151 @@
+"""The frozen, validated settings of each part. The defaults are the default recipe."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
+
+import pydantic
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ec2_jax.errors import UserError
+
+T = TypeVar("T")
+Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+ImageSize = Annotated[int, pydantic.Field(ge=32, le=1024)]
+Names = Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
+Modality = Literal["text", "video"]
+Rule = Literal["any", "last"]
+
+# Layers, heads and width, from the paper's section 4.4.
+SIZES = {"micro": (4, 4, 128), "mini": (6, 6, 192), "base": (8, 16, 512), "nano": (1, 2, 32)}
+
+
+@dataclass_transform(frozen_default=True)
+def settings(cls: type[T]) -> type[T]:
+    options = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    return pydantic.dataclasses.dataclass(cls, frozen=True, config=options)
+
+
+def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Builds settings from nested plain values, naming each field that is wrong."""
+    try:
+        return pydantic.TypeAdapter(cls).validate_python(values)
+    except pydantic.ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+            + ("" if isinstance(fault["input"], Mapping) else f" (got {fault['input']!r})")
+            for fault in error.errors()
+        ]
+        raise UserError("Bad setting. " + "; ".join(faults)) from None
+
+
+def to_dict(config: Any) -> dict[str, Any]:
+    return dataclasses.asdict(config)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+@settings
+class CorpusConfig:
+    """The embedded corpus, recorded by MetaWorld's scripted experts."""
+
+    tasks: tuple[str, ...] = ()  # Empty: the 45 that are not test tasks.
+    clips_per_task: PositiveInt = 32
+    cameras: Names = ("left",)  # Each clip is seen from one of them, in turn.
+    image_size: ImageSize = 128
+    stride: PositiveInt = 8  # Control steps between frames.
+
+
+@settings
+class BackboneConfig:
+    """The frozen ResNet."""
+
+    weights: str = "resnet18"  # Or resnet50, a safetensors file, or `random` for offline tests.
+    image_size: ImageSize = 128
+    crop: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0  # The central share of each side.
+    stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 3
+    keypoints: bool = True  # Each channel's soft-argmax position, beside its mean.
+
+
+@settings
+class ModelConfig:
+    """The networks and the pre-training objectives."""
+
+    method: str = "ec2"  # These three also take the import path of a user's own class.
+    speaker: str = "gpt"
+    listener: str = "gru"
+    size: Literal["nano", "micro", "mini", "base"] = "micro"
+    tokenizer: Literal["gpt2", "bytes"] = "gpt2"
+    latent_dim: PositiveInt = 64
+
+    vocab_size: Annotated[int, pydantic.Field(ge=2)] = 1024
+    message_length: PositiveInt = 10
+    clip_frames: Annotated[int, pydantic.Field(ge=2)] = 8  # What the speaker sees of a clip.
+    clip_noise: NonNegativeFloat = 0.3  # Added to whitened clips while the game trains.
+    temperature: PositiveFloat = 1.0
+    final_temperature: PositiveFloat = 0.5
+    straight_through_from: Fraction = 0.7  # Share of training with soft samples; 1 is all.
+
+    prompt_from: Literal["sample", "logits"] = "sample"
+    frame_rate: PositiveFloat = 10.0  # Frames a second in completion and in policy history.
+    visible_frames: PositiveInt = 4
+    cropped_frames: PositiveInt = 4
+    completion_weight: NonNegativeFloat = 1.0
+
+    @property
+    def width(self) -> int:
+        return SIZES[self.size][2]
+
+
+@settings
+class TrainingConfig:
+    """One run of the training loop."""
+
+    steps: PositiveInt = 2000
+    batch_size: Annotated[int, pydantic.Field(ge=2)] = 64
+    learning_rate: PositiveFloat = 1e-3
+    schedule: Literal["cosine", "constant"] = "cosine"  # Cosine warms up over 5% of the steps.
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 1.0  # 0 turns clipping off.
+    log_every: PositiveInt = 25  # Also the number of steps in one dispatch.
+    checkpoint_every: PositiveInt = 500
+
+
+@settings
+class PolicyConfig:
+    """The head on the frozen model."""
+
+    hidden: tuple[PositiveInt, ...] = (256, 256)
+    chunk: PositiveInt = 8  # Actions per look.
+    loss: Literal["l1", "likelihood"] = "l1"
+    batch_norm: bool = False  # Otherwise the demonstrations' statistics normalise every batch.
+    frame_scale: NonNegativeFloat = 1.0  # Weight of the backbone's features; 0 leaves them out.
+    proprio_scale: NonNegativeFloat = 8.0
+    gpt_scale: NonNegativeFloat = 1.0
+
+
+@settings
+class DemonstrationConfig:
+    """The demonstrations recorded for a policy."""
+
+    count: PositiveInt = 10  # Per task.
+    camera: str = "left"
+    image_size: ImageSize = 128
+    starts_from: str = ""  # A task whose range of starts replaces each task's own.
+
+
+@settings
+class EvaluationConfig:
+    """The protocol of online evaluation."""
+
+    episodes: PositiveInt = 20
+    horizon: PositiveInt = 300
+    rule: Rule = "any"  # Success at any step (MetaWorld's rule) or at the last (R3M's).
+    engine: Literal["mujoco"] = "mujoco"

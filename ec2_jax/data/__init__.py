@@ -1,0 +1,1 @@
+"""Episodes, their storage, features, batches and the tokenizer."""

@@ -1,0 +1,104 @@
+"""Each frame's backbone features, memory-mapped, and their fixed whitening."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ec2_jax.data.episodes import Episode
+
+_ROWS_PER_PASS = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class Clip:
+    """An episode without its pixels."""
+
+    index: int  # In its dataset.
+    id: str
+    first_row: int
+    length: int
+    fps: float
+    content: int  # A hash of the frames.
+    instructions: list[str]
+    task: str
+    camera: str
+
+    @property
+    def held_out(self) -> bool:
+        """By content, so that a clip is on the same side in every dataset, stage and seed."""
+        return self.content % 100 < 15
+
+    @property
+    def rows(self) -> Int[np.ndarray, "time"]:
+        return self.first_row + np.arange(self.length)
+
+
+class Features(NamedTuple):
+    name: str  # Its folder's, which in the cache stands for all that made it.
+    clips: list[Clip]
+    rows: Float[np.ndarray, "frame feature"]
+
+
+def write_features(
+    folder: Path, episodes: Iterable[Episode], encode: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    folder.mkdir()
+    clips, count = [], 0
+    with (folder / "rows.float32").open("wb") as file:
+        for index, episode in enumerate(episodes):
+            frames = episode.frames
+            file.write(encode(frames).astype(np.float32).tobytes())
+            content = int.from_bytes(hashlib.sha256(frames.data).digest()[:4]) >> 1
+            labels = episode.instructions, episode.task, episode.camera
+            clips.append(Clip(index, episode.id, count, len(episode), episode.fps, content, *labels))
+            count += len(episode)
+    (folder / "clips.json").write_text(json.dumps([dataclasses.asdict(clip) for clip in clips]))
+
+
+def read_features(folder: Path) -> Features:
+    clips = [Clip(**fields) for fields in json.loads((folder / "clips.json").read_text())]
+    rows = np.memmap(folder / "rows.float32", np.float32, "r")
+    return Features(folder.name, clips, rows.reshape(sum(clip.length for clip in clips), -1))
+
+
+class Whitening(NamedTuple):
+    """Fixed before training, so that completion's targets cannot collapse."""
+
+    mean: Float[np.ndarray, "feature"]
+    projection: Float[np.ndarray, "feature latent"]
+
+    def __call__(self, features: Float[np.ndarray, "*batch feature"]) -> Float[np.ndarray, "*batch latent"]:
+        return (features - self.mean) @ self.projection
+
+
+def fit_whitening(features: Features, size: int) -> Whitening:
+    """The leading principal components of the clips' frames, each scaled to unit variance."""
+    rows = np.concatenate([clip.rows for clip in features.clips])
+    width = features.rows.shape[1]
+    total, products = np.zeros(width), np.zeros((width, width))
+    for first in range(0, len(rows), _ROWS_PER_PASS):
+        block = features.rows[rows[first : first + _ROWS_PER_PASS]].astype(np.float64)
+        total += block.sum(0)
+        products += block.T @ block
+    mean = total / len(rows)
+    variances, axes = np.linalg.eigh(products / len(rows) - np.outer(mean, mean))
+    variances, axes = variances[::-1][:size], axes[:, ::-1][:, :size]
+    # The floor keeps a direction in which nothing varies from magnifying rounding errors.
+    projection = axes / np.sqrt(np.maximum(variances, 1e-6 * variances[0] + 1e-12))
+    projection *= np.sign(projection[np.abs(projection).argmax(0), np.arange(projection.shape[1])])
+    projection = np.pad(projection, ((0, 0), (0, size - projection.shape[1])))
+    return Whitening(mean.astype(np.float32), projection.astype(np.float32))
+
+
+def write_latents(path: Path, features: Features, whitening: Whitening) -> None:
+    shape = (len(features.rows), whitening.projection.shape[1])
+    latents = np.lib.format.open_memmap(path, "w+", np.float32, shape)
+    for first in range(0, len(latents), _ROWS_PER_PASS):
+        latents[first : first + _ROWS_PER_PASS] = whitening(features.rows[first : first + _ROWS_PER_PASS])
+    latents.flush()

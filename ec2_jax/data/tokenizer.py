@@ -1,0 +1,68 @@
+"""GPT-2's byte-pair encoding, through tiktoken."""
+
+import base64
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tiktoken
+from jaxtyping import Int
+from tiktoken.load import data_gym_to_mergeable_bpe_ranks
+from tiktoken_ext.openai_public import r50k_pat_str
+
+from ec2_jax import files
+from ec2_jax.data import hub
+from ec2_jax.errors import UserError
+
+MAX_TOKENS = 128
+PADDING = -1  # Not 0, which is "!".
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    tokens: tuple[bytes, ...] = dataclasses.field(repr=False)  # In order of id.
+
+    @functools.cached_property
+    def _encoding(self) -> tiktoken.Encoding:
+        ranks = {token: rank for rank, token in enumerate(self.tokens)}
+        return tiktoken.Encoding("ec2_jax", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
+
+    def encode(self, text: str) -> list[int]:
+        """Spacing and the way accents were typed change nothing; `<|endoftext|>` stays text."""
+        if not isinstance(text, str) or not text.strip():
+            raise UserError(f"An instruction must be a sentence, not {text!r}.")
+        ids = self._encoding.encode_ordinary(" ".join(unicodedata.normalize("NFC", text).split()))
+        if len(ids) > MAX_TOKENS:
+            raise UserError(
+                f"The instruction {text[:40]!r}... has {len(ids)} tokens. Shorten it to {MAX_TOKENS}."
+            )
+        return ids
+
+    def encode_batch(self, texts: Sequence[str], multiple: int = 1) -> Int[np.ndarray, "batch token"]:
+        """Pads on the right with `PADDING`, to a length that `multiple` divides."""
+        encoded = [self.encode(text) for text in texts]
+        length = -(-max(map(len, encoded), default=1) // multiple) * multiple
+        batch = np.full((len(texts), length), PADDING, np.int32)
+        for row, ids in zip(batch, encoded, strict=True):
+            row[: len(ids)] = ids
+        return batch
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(b"\n".join(map(base64.b64encode, self.tokens)) + b"\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Tokenizer":
+        with files.reading(path):
+            return cls(tuple(map(base64.b64decode, path.read_bytes().split())))
+
+
+def named_tokenizer(name: str) -> Tokenizer:
+    """`gpt2`, or `bytes`, which has no merges and so needs no download."""
+    if name == "bytes":
+        return Tokenizer(tuple(bytes([value]) for value in range(256)))
+    merges, vocabulary = (hub.download("openai-community/gpt2", f) for f in ("merges.txt", "vocab.json"))
+    ranks = data_gym_to_mergeable_bpe_ranks(str(merges), str(vocabulary))
+    return Tokenizer(tuple(sorted(ranks, key=ranks.__getitem__)))

@@ -1,0 +1,1 @@
+"""Tasks, simulation, rendering, experts and rollouts. Knows no model."""

@@ -1,0 +1,65 @@
+"""Batched physics. An engine supplies `reset`, `step` and `observe`."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+
+from ec2_jax.envs.pool import POOL, Worker
+from ec2_jax.envs.setup import Setup, Start
+
+Slots = Int[np.ndarray, "batch"]  # Which of the episodes given to `reset` are meant.
+Observation = tuple[UInt8[np.ndarray, "batch size size 3"], Float[np.ndarray, "batch proprio"]]
+
+
+class Engine(Protocol):
+    def reset(self, setup: Setup, starts: Sequence[Start]) -> None: ...
+
+    def step(
+        self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
+    ) -> Bool[np.ndarray, "batch chunk"]:
+        """Plays each episode's actions, and says after each one whether the task is solved."""
+
+    def observe(self, slots: Slots) -> Observation: ...
+
+
+class MujocoEngine:
+    """The C engine. Each episode lives in one worker process."""
+
+    def __init__(self, workers: Sequence[Worker], threads: ThreadPoolExecutor) -> None:
+        self._workers, self._threads = workers, threads
+
+    def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
+        self._scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
+
+    def step(
+        self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
+    ) -> Bool[np.ndarray, "batch chunk"]:
+        return np.array(self._scatter("step", list(zip(slots, actions, strict=True))))
+
+    def observe(self, slots: Slots) -> Observation:
+        images, proprio = zip(*self._scatter("observe", [(slot,) for slot in slots]), strict=True)
+        return np.stack(images), np.stack(proprio)
+
+    def _scatter(self, method: str, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Sends each job to the worker that owns its slot, and returns the replies in order."""
+        owners = [job[0] % len(self._workers) for job in jobs]
+
+        def call(owner: int) -> Iterator[Any]:
+            share = [job for job, its_owner in zip(jobs, owners, strict=True) if its_owner == owner]
+            return iter(self._workers[owner].call(method, share))
+
+        busy = set(owners)
+        replies = dict(zip(busy, self._threads.map(call, busy), strict=True))
+        return [next(replies[owner]) for owner in owners]
+
+
+@contextlib.contextmanager
+def mujoco_engine(workers: int, episodes: int) -> Iterator[Engine]:
+    with POOL.lock:
+        chosen = POOL.workers(workers, episodes)
+        with ThreadPoolExecutor(len(chosen)) as threads:
+            yield MujocoEngine(chosen, threads)

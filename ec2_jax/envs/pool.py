@@ -1,0 +1,99 @@
+"""Simulation processes, one per core.
+
+They are plain subprocesses: forking is unsafe beside JAX's threads, and multiprocessing's spawn
+would run the user's script again. OpenGL lives only in them, whatever the user has imported.
+"""
+
+import atexit
+import multiprocessing
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ec2_jax.errors import UserError
+
+
+class Worker:
+    """Calls the methods of `envs.worker.Service` in another process."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        self._lock = threading.Lock()
+        environment = {
+            **({"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}),
+            **os.environ,
+            # The processes already fill the cores.
+            "LP_NUM_THREADS": "0",
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        command = [sys.executable, "-P", "-m", "ec2_jax.envs.worker", str(theirs.fileno())]
+        with theirs:
+            self.process = subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+            )
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            try:
+                self._connection.send((method, arguments))
+                reply = self._connection.recv()
+            except (EOFError, ConnectionError):
+                raise UserError(
+                    f"A simulation worker ended with status {self.process.wait()}. "
+                    "If memory ran out, ask for fewer workers."
+                ) from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._workers: list[Worker] = []
+        self.lock = threading.RLock()  # Held by whoever has episodes running in the workers.
+        atexit.register(self.close)
+
+    def workers(self, count: int, jobs: int) -> list[Worker]:
+        """`count` workers, or one per core if it is 0, and no more than there are jobs."""
+        count = min(count or _cores(), jobs)
+        with self.lock:
+            self._workers = [worker for worker in self._workers if worker.process.poll() is None]
+            self._workers += [Worker() for _ in range(count - len(self._workers))]
+            return self._workers[:count]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+            worker.process.wait()
+        self._workers = []
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def share_out(workers: Sequence[Worker], method: str, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """Makes each call on whichever worker is free, and yields the replies in order."""
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def call(arguments: tuple[Any, ...]) -> Any:
+        worker = idle.get()
+        try:
+            return worker.call(method, *arguments)
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        yield from threads.map(call, calls)
+
+
+POOL = Pool()  # Kept between calls, because a worker takes a second to start.

@@ -1,0 +1,89 @@
+"""Frames from MuJoCo's rasteriser, with shadows, reflections and multisampling off."""
+
+import functools
+from typing import Any
+
+import mujoco
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from ec2_jax.envs.cameras import FIELD_OF_VIEW, Camera
+
+_HIDDEN_GROUP = 5
+_MARKER_SIZE = np.full(3, 0.02)
+_MARKER_COLOUR = np.array([0.0, 0.8, 0.0, 1.0], np.float32)
+
+
+@functools.cache
+def gl_context() -> Any:
+    """One for the process: every renderer keeps its own buffers inside it."""
+    context = mujoco.GLContext(1, 1)
+    context.make_current()
+    return context
+
+
+class Renderer:
+    """Draws one model from joint positions alone, so that looking never disturbs the physics."""
+
+    def __init__(self, model: mujoco.MjModel, size: int) -> None:
+        gl_context()
+        model.vis.global_.offwidth = model.vis.global_.offheight = size
+        model.vis.global_.fovy = FIELD_OF_VIEW
+        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        self._model, self._size = model, size
+        self._data = mujoco.MjData(model)
+        self._groups = model.geom_group.copy()
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 16)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._options = mujoco.MjvOption()
+        self._options.sitegroup[:] = False  # Upstream's sites include the goal markers.
+
+    def render(
+        self, qpos: Float[np.ndarray, "joint"], camera: Camera, marker: Float[np.ndarray, "3"] | None
+    ) -> UInt8[np.ndarray, "size size 3"]:
+        model, data, scene = self._model, self._data, self._scene
+        data.qpos[:] = qpos
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_camlight(model, data)
+
+        view, planes = _view(camera)
+        model.geom_group[self._out_of_view(camera, planes)] = _HIDDEN_GROUP
+        mujoco.mjv_updateScene(model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
+        model.geom_group[:] = self._groups
+        if marker is not None:
+            sphere = mujoco.mjtGeom.mjGEOM_SPHERE
+            mujoco.mjv_initGeom(
+                scene.geoms[scene.ngeom], sphere, _MARKER_SIZE, marker, np.eye(3).ravel(), _MARKER_COLOUR
+            )
+            scene.ngeom += 1
+
+        pixels = np.empty((self._size, self._size, 3), np.uint8)
+        viewport = mujoco.MjrRect(0, 0, self._size, self._size)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        mujoco.mjr_render(viewport, scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+        return pixels[::-1].copy()
+
+    def _out_of_view(self, camera: Camera, planes: Float[np.ndarray, "4 3"]) -> np.ndarray:
+        """Meshes wholly outside the view. Most of the robot is, and its faces cost half a frame."""
+        centres, half_sizes = self._model.geom_aabb[:, None, :3], self._model.geom_aabb[:, None, 3:]
+        normals = planes @ self._data.geom_xmat.reshape(-1, 3, 3)  # In each geom's own frame.
+        reach = (normals * centres + np.abs(normals) * half_sizes).sum(-1)
+        inside_by = (self._data.geom_xpos - camera.position) @ planes.T + reach
+        return (inside_by < 0).any(1) & (self._model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)
+
+
+@functools.cache
+def _view(camera: Camera) -> tuple[mujoco.MjvCamera, Float[np.ndarray, "4 3"]]:
+    """The camera in MuJoCo's terms, and the inward normals of its four sides."""
+    right, up, forward = camera.axes
+    view = mujoco.MjvCamera()
+    view.lookat[:] = camera.target
+    view.distance = np.linalg.norm(np.subtract(camera.target, camera.position))
+    view.azimuth = np.degrees(np.arctan2(forward[1], forward[0]))
+    view.elevation = np.degrees(np.arcsin(forward[2]))
+    spread = np.tan(np.radians(FIELD_OF_VIEW / 2)) * forward
+    return view, np.stack([spread + right, spread - right, spread + up, spread - up])

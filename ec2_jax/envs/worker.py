@@ -1,0 +1,73 @@
+"""A simulation process. It answers its parent's calls, and ends when the parent does."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from ec2_jax.data.episodes import Episode
+from ec2_jax.envs.setup import Setup, Start
+from ec2_jax.errors import UserError
+
+
+class Service:
+    def __init__(self) -> None:
+        # Importing MuJoCo loads the GL libraries, so it is the first thing that can lack them.
+        try:
+            import mujoco
+
+            from ec2_jax.envs import rendering
+
+            rendering.gl_context()
+        except Exception as error:
+            raise UserError(
+                f"Cannot render with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')} ({error}). On Debian or "
+                "Ubuntu, unset MUJOCO_GL and run: apt-get install libegl1 libgl1 libgl1-mesa-dri libegl-mesa0"
+            ) from None
+        from ec2_jax.envs import experts, simulation
+
+        # The default handler also drops a log file in the user's current folder.
+        mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
+        self._record, self._begin = experts.record, simulation.Simulation
+        self._running: dict[int, simulation.Simulation] = {}
+
+    def record(self, jobs: Sequence[tuple[Setup, Start]], stride: int) -> list[Episode]:
+        return [self._record(setup, start, stride) for setup, start in jobs]
+
+    def reset(self, jobs: Sequence[tuple[int, Setup, Start]]) -> list[None]:
+        self._running = {slot: self._begin(setup, start) for slot, setup, start in jobs}
+        return [None] * len(jobs)
+
+    def step(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[list[bool]]:
+        return [[self._running[slot].step(action) for action in chunk] for slot, chunk in jobs]
+
+    def observe(self, jobs: Sequence[tuple[int]]) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(self._running[slot].render(), self._running[slot].proprio) for (slot,) in jobs]
+
+
+def serve(connection: Connection) -> None:
+    service = None
+    while True:
+        method, arguments = connection.recv()
+        reply: Any
+        try:
+            service = service or Service()
+            reply = getattr(service, method)(*arguments)
+        except UserError as error:
+            reply = error
+        except Exception:
+            reply = RuntimeError(f"A simulation worker failed:\n{traceback.format_exc()}")
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        os._exit(0)  # Skips the GL destructors, which print tracebacks at exit.

@@ -1,0 +1,98 @@
+"""Atomic writes, digests and versioned JSON."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ec2_jax.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+# Raising one of these needs a migration from the old version, and a test of it.
+FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 1, "config": 1, "results": 1}
+
+
+@contextlib.contextmanager
+def atomically(destination: Path) -> Iterator[Path]:
+    """Yields a path for a file or folder that becomes `destination` only once it is whole.
+
+    The caller holds a lock on `destination`, so anything at the yielded path is a killed run's.
+    """
+    partial = destination.with_name(f".{destination.name}.partial")
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    _remove(partial)
+    try:
+        yield partial
+        partial.replace(destination)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def header(kind: str) -> dict[str, Any]:
+    return {"format": f"ec2_jax.{kind}", "version": FORMAT_VERSIONS[kind]}
+
+
+def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({**header(kind), **content}, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """Reads what `write_json` wrote, refusing other files and newer versions."""
+    if not path.is_file():
+        raise UserError(f"{path.parent} is not an ec2_jax {kind}: it has no {path.name}.")
+    with reading(path):
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict) or content.pop("format", None) != header(kind)["format"]:
+        raise UserError(f"{path} is not an ec2_jax {kind} file. Check the path.")
+    if (version := content.pop("version", None)) != FORMAT_VERSIONS[kind]:
+        raise UserError(f"{path} has format version {version}. Upgrade ec2_jax to read it.")
+    return content
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Names the file when a library fails to parse it; each library has its own exceptions."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
+
+
+def digest_value(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def digest_arrays(arrays: Iterable[Any]) -> str:
+    return digest_value([[array.shape, hashlib.sha256(array.tobytes()).hexdigest()] for array in arrays])
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    digests = []
+    for path in sorted(paths):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest_value(digests)
+
+
+def digest_folder(folder: Path) -> str:
+    """Ignores hidden files, which file managers leave behind."""
+    return digest_files(path for path in folder.rglob("[!.]*") if path.is_file())

@@ -1,0 +1,1 @@
+"""Pre-training methods: models and objectives put together."""

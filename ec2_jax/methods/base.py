@@ -1,0 +1,44 @@
+"""What every pre-training method supplies."""
+
+from typing import Any
+
+import flax.linen as nn
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from ec2_jax.config import ModelConfig
+from ec2_jax.data.batches import Batch
+from ec2_jax.errors import UserError
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+class Method(nn.Module):
+    """Flax's `init` on `loss` makes the variables. Only the `params` collection trains."""
+
+    config: ModelConfig
+    vocabulary: tuple[int, ...]  # The text tokens that the corpus uses, sorted.
+
+    def loss(
+        self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
+    ) -> tuple[Float[Array, ""], Metrics]:
+        """`progress` runs from 0 to 1 over training."""
+        raise NotImplementedError
+
+    def encode_instruction(
+        self,
+        tokens: Int[Array, "batch token"] | None = None,
+        clips: Float[Array, "batch time latent"] | None = None,
+    ) -> Any:
+        """Sentences or clips as a tree of per-episode arrays, computed once per episode."""
+        raise UserError(
+            f"A model trained as {self.config.method!r} cannot carry a policy. Train one with `pretrain`."
+        )
+
+    def features(
+        self,
+        instruction: Any,
+        history: Float[Array, "batch visible latent"],
+        valid: Bool[Array, "batch visible"],
+    ) -> Float[Array, "batch dim"]:
+        """What a policy's head is told about the instruction and the latest frames, oldest first."""
+        raise NotImplementedError

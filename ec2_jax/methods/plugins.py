@@ -1,0 +1,49 @@
+"""Finds the methods, speakers and listeners that a config names."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from ec2_jax.config import ModelConfig
+from ec2_jax.errors import UserError
+
+# Each role's base class and built-in choices.
+_ROLES = {
+    "method": ("methods.base:Method", {"ec2": "methods.ec2:EC2", "game": "methods.game:Game"}),
+    "speaker": ("models.speaker:Speaker", {"gpt": "models.speaker:GPTSpeaker"}),
+    "listener": (
+        "models.listener:Listener",
+        {"gru": "models.listener:GRUListener", "gpt": "models.listener:GPTListener"},
+    ),
+}
+
+
+def resolve(config: ModelConfig, role: str) -> Any:
+    """The class for a role: built in, or a user's own as `package.module:Class`."""
+    name, (base_path, built_in) = getattr(config, role), _ROLES[role]
+    if name in built_in:
+        return pkgutil.resolve_name(f"ec2_jax.{built_in[name]}")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise UserError(
+            f"Cannot load the {role} {name!r} ({error}). Choose from {', '.join(built_in)}, or give "
+            "package.module:Class from the current folder or PYTHONPATH."
+        ) from None
+    if not (inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(f"ec2_jax.{base_path}"))):
+        raise UserError(f"The {role} {name!r} must be a subclass of ec2_jax.{base_path.replace(':', '.')}.")
+    return found
+
+
+def user_sources(config: ModelConfig) -> dict[str, Path]:
+    """The files that define the config's own classes and their bases, by module."""
+    modules = {base.__module__ for role in _ROLES for base in resolve(config, role).__mro__}
+    paths = {
+        name: getattr(sys.modules[name], "__file__", None)
+        for name in sorted(modules)
+        if name.split(".")[0] not in ("ec2_jax", "flax")
+    }
+    return {name: Path(path) for name, path in paths.items() if path and os.path.isfile(path)}

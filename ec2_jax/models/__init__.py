@@ -1,0 +1,1 @@
+"""The networks. Nothing here touches a file."""

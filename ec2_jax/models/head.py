@@ -1,0 +1,39 @@
+"""The policy's head (section 3.4)."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ec2_jax.config import PolicyConfig
+
+
+class Gaussian(NamedTuple):
+    mean: Float[Array, "batch chunk action"]
+    log_deviation: Float[Array, "action"]
+
+
+class Head(nn.Module):
+    """An MLP from standardised inputs to a chunk of standardised actions."""
+
+    config: PolicyConfig
+    action_size: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch input"]) -> Gaussian:
+        config = self.config
+        if config.batch_norm:
+            gain = self.param("gain", nn.initializers.ones, x.shape[1:])
+            x = gain * x + self.param("shift", nn.initializers.zeros, x.shape[1:])
+        for index, width in enumerate(config.hidden):
+            x = jax.nn.relu(nn.Dense(width, name=f"hidden{index}")(x))
+        mean = nn.Dense(
+            config.chunk * self.action_size, kernel_init=nn.initializers.normal(1e-3), name="output"
+        )(x)
+        log_deviation = self.param("log_deviation", nn.initializers.zeros, (self.action_size,))
+        # The floor keeps the likelihood of a constant action finite.
+        return Gaussian(
+            mean.reshape(len(x), config.chunk, self.action_size), jnp.maximum(log_deviation, -4.0)
+        )

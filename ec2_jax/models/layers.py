@@ -1,0 +1,25 @@
+"""Small pieces that the networks share."""
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+small_normal = nn.initializers.normal(0.02)
+
+
+class MLP(nn.Module):
+    hidden: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return nn.Dense(self.outputs, name="output")(nn.gelu(nn.Dense(self.hidden, name="hidden")(x)))
+
+
+class ClipEncoder(nn.Module):
+    """An MLP on the frames laid end to end, so that it sees their order."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, clips: Float[Array, "*batch time latent"]) -> Float[Array, "*batch dim"]:
+        return MLP(4 * self.width, self.width, name="mlp")(clips.reshape(*clips.shape[:-2], -1))

@@ -1,0 +1,55 @@
+"""The frozen backbone: frames in, features out."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ec2_jax import files
+from ec2_jax.config import BackboneConfig, to_dict
+from ec2_jax.data.video import fit_frame
+from ec2_jax.data.weights import resnet_weights
+from ec2_jax.models import resnet
+from ec2_jax.policy.blocks import in_blocks
+
+
+def block_size() -> int:
+    """A CPU is fastest while a block's activations fit its cache."""
+    return 4 if jax.default_backend() == "cpu" else 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone:
+    config: BackboneConfig
+    weights: dict[str, Any] = dataclasses.field(repr=False)
+
+    @classmethod
+    def pretrained(cls, config: BackboneConfig) -> "Backbone":
+        return cls(config, resnet_weights(config.weights, config.stages))
+
+    def __call__(
+        self, frames: Sequence[np.ndarray] | np.ndarray, block: int = 0
+    ) -> Float[np.ndarray, "batch feature"]:
+        """Takes uint8 frames of any size."""
+        images = np.stack([fit_frame(frame, self.config.image_size, self.config.crop) for frame in frames])
+        encode = functools.partial(_encode, self.config.keypoints, self._device_weights)
+        return in_blocks(encode, block or block_size(), images)
+
+    @functools.cached_property
+    def _device_weights(self) -> dict[str, Any]:
+        return jax.device_put(self.weights)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the weights themselves: a file can change under its name."""
+        weights = files.digest_arrays(jax.tree.leaves(self.weights))
+        return files.digest_value([{**to_dict(self.config), "weights": weights}, jax.default_backend()])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _encode(keypoints: bool, weights: dict[str, Any], images: Array) -> Array:
+    return resnet.summarise(resnet.feature_maps(weights, images), keypoints)

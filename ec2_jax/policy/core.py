@@ -1,0 +1,102 @@
+"""The batched policy: `init` once per episode, then `look` once per chunk of actions."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+
+from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
+from ec2_jax.data.batches import frame_stride
+from ec2_jax.data.video import Video
+from ec2_jax.errors import UserError
+from ec2_jax.methods.imitation import Imitation, Inputs
+from ec2_jax.policy.backbone import block_size
+from ec2_jax.policy.blocks import in_blocks
+from ec2_jax.policy.model import Instruction, Model, call
+
+
+@settings
+class Card:
+    """What a policy was fitted on, and so what it expects."""
+
+    modality: Modality
+    fps: float  # Actions a second.
+    image_shape: tuple[int, int, int]
+    proprio_size: int
+    action_size: int
+    camera: str
+    demonstrations: int
+    simulator: dict[str, str]  # Empty for a real robot.
+    head: PolicyConfig
+
+
+class State(NamedTuple):
+    instruction: Any  # Encoded once; for EC², the prompt's keys and values.
+    latents: Float[np.ndarray, "batch look latent"]  # The latest looks, oldest first.
+    seen: Bool[np.ndarray, "batch look"]
+
+
+def history_lags(config: ModelConfig, fps: float, chunk: int) -> Int[np.ndarray, "visible"]:
+    """How many looks ago each history frame was seen, oldest first: the nearest to the model's stride."""
+    return max(1, round(frame_stride(fps, config) / chunk)) * np.arange(config.visible_frames)[::-1]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class BatchedPolicy:
+    model: Model
+    card: Card
+    variables: dict[str, Any]
+    # Each task's own instructions, which `evaluate` falls back on.
+    instructions: dict[str, list[Instruction]]
+
+    def instruction(self, text: str | None, video: Video | None) -> Instruction:
+        if (text is None) == (video is None):
+            raise UserError("Give the policy either text or video.")
+        if (given := "text" if video is None else "video") != self.card.modality:
+            raise UserError(
+                f"This policy was fitted on {self.card.modality} instructions and has never seen {given}. "
+                f"Pass {self.card.modality}, or fit another with --config.instruction={given}."
+            )
+        if video is not None:
+            return self.model.watch(video)
+        self.model.tokenizer.encode(text)  # type: ignore[arg-type]  # Refuses what is no sentence.
+        return str(text)
+
+    def init(self, instructions: Sequence[Instruction]) -> State:
+        looks = (len(instructions), self._lags[0] + 1)
+        latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
+        return State(self.model.encode_instructions(instructions), latents, np.zeros(looks, bool))
+
+    def look(
+        self,
+        state: State,
+        images: UInt8[np.ndarray, "batch height width 3"],
+        proprio: Float[np.ndarray, "batch proprio"],
+        block: int = 0,
+    ) -> tuple[State, Float[np.ndarray, "batch chunk action"]]:
+        block = block or block_size()
+        state, inputs = self.perceive(state, images, proprio, block)
+        head = Imitation(self.card.head, self.card.action_size)
+        return state, in_blocks(functools.partial(call, head, "act", self._device_variables), block, inputs)
+
+    def perceive(
+        self, state: State, images: np.ndarray, proprio: np.ndarray, block: int
+    ) -> tuple[State, Inputs]:
+        frame = self.model.backbone(images, block)
+        latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
+        seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
+        history = -1 - self._lags
+        gpt = self.model.features(state.instruction, latents[:, history], seen[:, history], block)
+        return State(state.instruction, latents, seen), Inputs(frame, gpt, np.asarray(proprio, np.float32))
+
+    @functools.cached_property
+    def _lags(self) -> np.ndarray:
+        return history_lags(self.model.config, self.card.fps, self.card.head.chunk)
+
+    @functools.cached_property
+    def _device_variables(self) -> dict[str, Any]:
+        return jax.device_put(self.variables)

@@ -1,0 +1,121 @@
+"""A pre-trained model, frozen: everything from pixels and text to the GPT's features."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ec2_jax import files
+from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
+from ec2_jax.data.features import Whitening
+from ec2_jax.data.tokenizer import Tokenizer
+from ec2_jax.data.video import Video, spanning_frames
+from ec2_jax.methods import plugins
+from ec2_jax.methods.base import Method
+from ec2_jax.policy.backbone import Backbone
+from ec2_jax.policy.blocks import in_blocks
+from ec2_jax.policy.tensors import load_tree, save_tree
+
+# A sentence, or the latent frames that span a video.
+Instruction = str | Float[np.ndarray, "time latent"]
+
+_TOKEN_MULTIPLE = 16  # Sentences of like length share one compiled program.
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def call(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
+    """A module's method, compiled once for all modules with equal settings."""
+    return module.apply(variables, *arguments, method=name)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    method: Method
+    variables: dict[str, Any]
+    backbone: Backbone
+    whitening: Whitening
+    tokenizer: Tokenizer
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.method.config
+
+    def speak(self, frames: Video) -> Int[np.ndarray, "token"]:
+        """The emergent message for a video, given as frames or as a file's path."""
+        return np.asarray(self.apply("speak", self.watch(frames)[None]).tokens[0])
+
+    def watch(self, video: Video) -> Float[np.ndarray, "time latent"]:
+        """A video as the speaker sees it."""
+        return self.latents(self.backbone(spanning_frames(video, self.config.clip_frames)))
+
+    def latents(self, features: Float[np.ndarray, "batch feature"]) -> Float[np.ndarray, "batch latent"]:
+        # Row by row, because BLAS rounds a row differently in batches of different sizes.
+        return self.whitening(features[:, None])[:, 0]
+
+    def encode_instructions(self, instructions: Sequence[Instruction]) -> Any:
+        """All sentences or all videos, as a tree of arrays with a row for each."""
+        texts = [text for text in instructions if isinstance(text, str)]
+        if texts:
+            arguments: Any = (self.tokenizer.encode_batch(texts, _TOKEN_MULTIPLE), None)
+        else:
+            arguments = (None, np.stack(instructions))
+        return in_blocks(functools.partial(self.apply, "encode_instruction"), 1, *arguments)
+
+    def features(
+        self,
+        encoded: Any,
+        history: Float[np.ndarray, "batch visible latent"],
+        valid: Bool[np.ndarray, "batch visible"],
+        block: int,
+    ) -> Float[np.ndarray, "batch dim"]:
+        return in_blocks(functools.partial(self.apply, "features"), block, encoded, history, valid)
+
+    def apply(self, name: str, *arguments: Any) -> Any:
+        return call(self.method, name, self._device_variables, *arguments)
+
+    @functools.cached_property
+    def _device_variables(self) -> dict[str, Any]:
+        return jax.device_put(self.variables)
+
+    def save(self, folder: Path) -> None:
+        with files.atomically(folder) as partial:
+            partial.mkdir()
+            tensors = {"variables": self.variables, "whitening": self.whitening._asdict()}
+            save_tree(partial / "model.safetensors", tensors)
+            save_tree(partial / "backbone.safetensors", self.backbone.weights)
+            self.tokenizer.save(partial / "tokens.txt")
+            # Only the name of a weights file: its folder is no business of whoever gets the model.
+            backbone = dataclasses.replace(
+                self.backbone.config, weights=Path(self.backbone.config.weights).name
+            )
+            description = {"model": to_dict(self.config), "backbone": to_dict(backbone)}
+            files.write_json(
+                partial / "model.json", "model", {**description, "vocabulary": self.method.vocabulary}
+            )
+
+
+def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
+    return plugins.resolve(config, "method")(config, tuple(vocabulary))
+
+
+def load_model(path: files.PathLike) -> Model:
+    """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote."""
+    folder = Path(path).expanduser()
+    description = files.read_json(folder / "model.json", "model")
+    tensors = load_tree(folder / "model.safetensors")
+    with files.reading(folder):
+        return Model(
+            build_method(from_dict(ModelConfig, description["model"]), description["vocabulary"]),
+            tensors["variables"],
+            Backbone(
+                from_dict(BackboneConfig, description["backbone"]), load_tree(folder / "backbone.safetensors")
+            ),
+            Whitening(**tensors["whitening"]),
+            Tokenizer.load(folder / "tokens.txt"),
+        )

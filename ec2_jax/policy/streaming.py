@@ -1,0 +1,57 @@
+"""A policy for a control loop: a batch of one, plus a queue of actions."""
+
+import collections
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from ec2_jax import files
+from ec2_jax.data.video import Video, as_frame
+from ec2_jax.errors import NonFiniteError, UserError
+from ec2_jax.policy.core import BatchedPolicy, State
+from ec2_jax.policy.export import import_policy
+
+
+class Policy:
+    def __init__(self, batched: BatchedPolicy) -> None:
+        self.batched = batched
+        self.card = batched.card
+        self._state: State | None = None
+        self._queue: collections.deque[np.ndarray] = collections.deque()
+
+    def reset(self, text: str | None = None, video: Video | None = None) -> None:
+        """Starts an episode under a sentence, or a video given as frames or as a file's path."""
+        self._state = self.batched.init([self.batched.instruction(text, video)])
+        self._queue.clear()
+
+    def act(self, image: Any, proprio: Any) -> Float[np.ndarray, "action"]:
+        """The next action. Call it at every control step; it looks once per chunk."""
+        if self._state is None:
+            raise UserError("Call policy.reset(text=...) or policy.reset(video=...) before act.")
+        image, proprio = as_frame(image), np.asarray(proprio, np.float32)
+        _check_shape("image", image, self.card.image_shape)
+        _check_shape("proprio", proprio, (self.card.proprio_size,))
+        if not np.isfinite(proprio).all():
+            raise NonFiniteError(f"proprio must be finite, but is {proprio}.")
+        if not self._queue:
+            state, chunks = self.batched.look(self._state, image[None], proprio[None], block=1)
+            if not np.isfinite(chunks).all():
+                raise NonFiniteError("The policy computed a NaN action. Check the units of proprio.")
+            self._state = state
+            self._queue.extend(chunks[0])
+        return self._queue.popleft()
+
+
+def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> None:
+    if value.shape != expected:
+        raise UserError(
+            f"{name} has shape {list(value.shape)}, but the policy was fitted on {list(expected)}. "
+            "Pass it as the demonstrations had it."
+        )
+
+
+def load_policy(path: files.PathLike) -> Policy:
+    """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network."""
+    return Policy(import_policy(Path(path).expanduser()))

@@ -1,0 +1,80 @@
+"""Recordings and their features, made once and then read from the cache."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ec2_jax import files
+from ec2_jax.config import CorpusConfig, DemonstrationConfig
+from ec2_jax.data.episodes import Episode
+from ec2_jax.data.features import Features, Whitening, read_features, write_features, write_latents
+from ec2_jax.data.rlds import Dataset, open_dataset, write_dataset
+from ec2_jax.envs.recording import record_episodes
+from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
+from ec2_jax.envs.tasks import CORPUS_TASKS
+from ec2_jax.policy.backbone import Backbone
+from ec2_jax.progress import progress_bar
+from ec2_jax.stages.cache import cached
+
+_RECORDING_CODE = ("envs/*.py", "data/episodes.py", "data/rlds.py")
+_FEATURE_CODE = ("data/features.py", "data/video.py", "models/resnet.py", "policy/backbone.py")
+_INSTRUCTION_VIDEOS = 4
+
+
+def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:
+    cameras, count = config.cameras, config.clips_per_task
+    # No two tasks share a start, or their clips could begin with the same frame.
+    jobs = [
+        (
+            Setup(task, cameras[clip % len(cameras)], config.image_size),
+            Start(Purpose.CORPUS, seed, number * count + clip),
+        )
+        for number, task in enumerate(config.tasks or CORPUS_TASKS)
+        for clip in range(count)
+    ]
+    return _recording("the corpus", jobs, config.stride, workers)
+
+
+def demonstrations(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
+    jobs = _jobs(task, config, Purpose.DEMONSTRATION, seed, config.count)
+    return _recording(f"{task} demonstrations", jobs, 1, workers)
+
+
+def instruction_videos(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
+    """Further episodes, which no policy is fitted on."""
+    jobs = _jobs(task, config, Purpose.INSTRUCTION, seed, _INSTRUCTION_VIDEOS)
+    return _recording(f"{task} instructions", jobs, CorpusConfig().stride, workers)
+
+
+def _jobs(
+    task: str, config: DemonstrationConfig, purpose: Purpose, seed: int, count: int
+) -> list[tuple[Setup, Start]]:
+    setup = Setup(task, config.camera, config.image_size, config.starts_from)
+    return [(setup, Start(purpose, seed, index)) for index in range(count)]
+
+
+def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Dataset:
+    def record(path: Path) -> None:
+        write_dataset(
+            path, progress_bar(f"Recording {name}", len(jobs), record_episodes(jobs, stride, workers))
+        )
+
+    key = [[[dataclasses.astuple(part) for part in job] for job in jobs], stride, simulator_versions()]
+    return open_dataset(cached("recordings", key, _RECORDING_CODE, record))
+
+
+def features(dataset: Dataset, backbone: Backbone) -> Features:
+    def encode(path: Path) -> None:
+        episodes: Iterator[Episode] = progress_bar("Encoding frames", len(dataset), dataset)
+        write_features(path, episodes, backbone)
+
+    key = [files.digest_folder(dataset.path), backbone.fingerprint]
+    return read_features(cached("features", key, _FEATURE_CODE, encode))
+
+
+def latents(source: Features, whitening: Whitening) -> np.ndarray:
+    key = [source.name, files.digest_arrays(whitening)]
+    path = cached("latents", key, _FEATURE_CODE, lambda path: write_latents(path, source, whitening))
+    return np.load(path, mmap_mode="r")

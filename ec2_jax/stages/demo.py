@@ -1,0 +1,119 @@
+"""`demo`: pre-training, few-shot policies and evaluation, from nothing to a report."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from ec2_jax.analysis import sections
+from ec2_jax.analysis.report import Section
+from ec2_jax.config import Modality
+from ec2_jax.envs.setup import Setup
+from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.policy.model import load_model
+from ec2_jax.stages.configs import DemoConfig, FewShotConfig, FitConfig
+from ec2_jax.stages.evaluate import Scored, remembered
+from ec2_jax.stages.few_shot import fit_policy, online_successes
+from ec2_jax.stages.pretrain import pretrain
+from ec2_jax.stages.scoring import score
+from ec2_jax.stages.workdir import Outcome, stage
+
+_MODALITIES: tuple[Modality, ...] = ("text", "video")
+_FAUCETS = ("faucet-open", "faucet-close")
+_FAUCET_STARTS = "faucet-close"  # The wider range, which contains the other.
+
+
+@stage
+def run(config: DemoConfig, workdir: Path) -> Outcome:
+    pretraining = pretrain(config, workdir)
+    demo = _Demo(config, workdir)
+    parts = [demo.test_tasks(), demo.faucets(), pretraining]
+    return Outcome(
+        {name: value for part in parts for name, value in part.summary.items()},
+        {name: value for part in parts for name, value in part.details.items()},
+        [section for part in parts for section in part.sections],
+        [*pretraining.products, *demo.policies],
+    )
+
+
+class _Demo:
+    def __init__(self, config: DemoConfig, workdir: Path) -> None:
+        self.config, self.workdir = config, workdir
+        self.model = load_model(workdir / "model")
+        self.policies: list[Path] = []
+
+    def test_tasks(self) -> Outcome:
+        """A policy for each task and kind of instruction."""
+        summary: dict[str, float] = {}
+        results: dict[str, list[Scored]] = {}
+        starts_from = self.config.demonstrations.starts_from
+        for modality in _MODALITIES:
+            results[modality], best = [], []
+            for task in self.config.tasks:
+                name = f"{task}/{modality}"
+                policy = self._fit(name, [task], modality, starts_from)
+                results[modality].append(self._score(name, policy, task, task, starts_from))
+                best.append(online_successes(self.workdir / "fits" / name).get("success_best", 0))
+            successes, episodes = sections.pooled([result.record for result in results[modality]])
+            summary[f"success_{modality}"] = successes / episodes
+            if self.config.evaluate_every:
+                summary[f"success_{modality}_best"] = sum(best) / len(best)
+
+        records = {modality: [result.record for result in each] for modality, each in results.items()}
+        cards = [
+            card for pair in zip(*results.values(), strict=True) for result in pair for card in result.cards
+        ]
+        shown = [
+            sections.success_section({f"By {modality}": each for modality, each in records.items()}),
+            Section(
+                "Rollouts",
+                "Each policy's first episode. Instruction videos are not among its demonstrations.",
+                cards=cards,
+            ),
+        ]
+        return Outcome(summary, {"evaluations": records}, shown)
+
+    def faucets(self) -> Outcome:
+        """One policy for two tasks that only the instruction tells apart."""
+        summary, records, cards = {}, [], []
+        table = [("Instructed by", "Did the task it was told", "Did the task it was not told")]
+        for modality, name in zip(_MODALITIES, ("faucet", "faucet-video"), strict=True):
+            policy = self._fit(name, _FAUCETS, modality, _FAUCET_STARTS)
+            results = {
+                (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told, _FAUCET_STARTS)
+                for task, told in itertools.product(_FAUCETS, repeat=2)
+            }
+            rates = []
+            for suffix, obeying in (("", True), ("_wrong_instruction", False)):
+                counts = sections.pooled(
+                    [r.record for (task, told), r in results.items() if (task == told) == obeying]
+                )
+                summary[f"faucet_{modality}{suffix}"] = counts[0] / counts[1]
+                rates.append(sections.rate(*counts))
+            table.append((modality, rates[0], rates[1]))
+            records += [{"modality": modality, "told": told, **r.record} for (_, told), r in results.items()]
+            cards += [card for task in _FAUCETS for card in results[task, task].cards]
+        text = (
+            "One policy opens and closes the faucet. Both tasks share the scene and the starts, so only the "
+            "instruction says which to do. All four films leave from the same start."
+        )
+        return Outcome(
+            summary,
+            {"faucet_evaluations": records},
+            [Section("The instruction matters", text, table=table, cards=cards)],
+        )
+
+    def _fit(self, name: str, tasks: Sequence[str], modality: Modality, starts_from: str) -> BatchedPolicy:
+        shared = {field.name: getattr(self.config, field.name) for field in dataclasses.fields(FitConfig)}  # type: ignore[arg-type]
+        shared["demonstrations"] = dataclasses.replace(self.config.demonstrations, starts_from=starts_from)
+        config = FewShotConfig(**shared, tasks=tuple(tasks), instruction=modality)
+        self.policies.append(self.workdir / "policies" / name)
+        return fit_policy(config, self.model, self.workdir / "fits" / name, self.policies[-1])
+
+    def _score(self, name: str, policy: BatchedPolicy, task: str, told: str, starts_from: str) -> Scored:
+        config = self.config
+        setup = Setup(task, config.demonstrations.camera, config.demonstrations.image_size, starts_from)
+        protocol = config.evaluation, config.seed, config.workers
+        return remembered(
+            self.workdir, name, score, policy, setup, *protocol, policy.instructions[told], films=1
+        )

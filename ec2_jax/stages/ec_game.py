@@ -1,0 +1,12 @@
+"""`ec_game`: pre-training whose config names the game alone as its method."""
+
+from pathlib import Path
+
+from ec2_jax.stages.configs import GameConfig
+from ec2_jax.stages.pretrain import pretrain
+from ec2_jax.stages.workdir import Outcome, stage
+
+
+@stage
+def run(config: GameConfig, workdir: Path) -> Outcome:
+    return pretrain(config, workdir)

@@ -1,0 +1,77 @@
+"""`evaluate`: rolls an exported policy out and scores it."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ec2_jax import files
+from ec2_jax.analysis import sections
+from ec2_jax.analysis.report import Card, Section
+from ec2_jax.envs.setup import Setup
+from ec2_jax.policy.export import import_policy
+from ec2_jax.stages.configs import EvaluateConfig
+from ec2_jax.stages.scoring import Evaluation, own_instructions, score
+from ec2_jax.stages.workdir import Outcome, stage
+
+_FILMS = 4
+
+
+class Scored(NamedTuple):
+    record: dict[str, Any]
+    cards: list[Card]
+
+
+@stage
+def run(config: EvaluateConfig, workdir: Path) -> Outcome:
+    policy = import_policy(Path(config.policy_path).expanduser())
+    given = (
+        [policy.instruction(config.text or None, config.video or None)]
+        if config.text or config.video
+        else None
+    )
+    setups = {
+        Setup(task, config.camera or policy.card.camera, policy.card.image_shape[0]): given
+        or own_instructions(policy, task)
+        for task in config.tasks or policy.instructions
+    }
+    results = [
+        remembered(
+            workdir,
+            setup.task,
+            score,
+            policy,
+            setup,
+            config.evaluation,
+            config.seed,
+            config.workers,
+            instructions,
+            config.batch_size,
+            films=_FILMS,
+        )
+        for setup, instructions in setups.items()
+    ]
+    records = [result.record for result in results]
+    successes, episodes = sections.pooled(records)
+    rollouts = Section(
+        "Rollouts", "Each task's first episodes.", cards=[card for result in results for card in result.cards]
+    )
+    shown = [sections.success_section({f"By {policy.card.modality}": records}), rollouts]
+    return Outcome({"success_rate": successes / episodes}, {"evaluations": records}, shown)
+
+
+def remembered(
+    workdir: Path, name: str, function: Callable[..., Evaluation], *arguments: Any, **options: Any
+) -> Scored:
+    """Keeps each evaluation as it finishes, so that a resumed run does not repeat it."""
+    path = workdir / "evaluations" / f"{name}.json"
+    if not path.exists():
+        evaluation = function(*arguments, **options)
+        films = [base64.b64encode(film).decode() for film in evaluation.films()]
+        files.write_json(path, "results", {"record": evaluation.record(), "films": films})
+    kept = files.read_json(path, "results")
+    cards = [
+        sections.rollout_card(kept["record"], index, base64.b64decode(film))
+        for index, film in enumerate(kept["films"])
+    ]
+    return Scored(kept["record"], cards)

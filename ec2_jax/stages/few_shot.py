@@ -1,0 +1,81 @@
+"""`few_shot`: fits a head on a frozen model and exports the policy."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.sections import curves_section
+from ec2_jax.envs.setup import Setup
+from ec2_jax.methods.imitation import Imitation
+from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.policy.examples import ExampleSampler
+from ec2_jax.policy.export import export_policy, import_policy
+from ec2_jax.policy.model import Model, load_model
+from ec2_jax.stages.configs import FewShotConfig
+from ec2_jax.stages.demonstrations import gather
+from ec2_jax.stages.scoring import score
+from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.training.loop import Monitor, train
+from ec2_jax.training.metrics import read_metrics
+
+
+@stage
+def run(config: FewShotConfig, workdir: Path) -> Outcome:
+    destination = workdir / "policy"
+    policy = fit_policy(config, load_model(config.model_path), workdir, destination)
+    rows = read_metrics(workdir)
+    summary = {"action_error": rows[-1]["action_error"], **online_successes(workdir)}
+    text = (
+        f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, instructed by "
+        f"{policy.card.modality}. The action error is on those demonstrations, in standard deviations."
+    )
+    table = [
+        ("Figure", "Value"),
+        *((name.replace("_", " "), f"{value:.3f}") for name, value in summary.items()),
+    ]
+    return Outcome(
+        summary,
+        {},
+        [Section("The policy", text, table=table), curves_section("Fitting", rows)],
+        [destination],
+    )
+
+
+def fit_policy(config: FewShotConfig, model: Model, folder: Path, destination: Path) -> BatchedPolicy:
+    """Trains in `folder` and exports the final head, unless `destination` already holds it."""
+    if not destination.exists():
+        model.encode_instructions(["a"])  # A model that cannot carry a policy says so before any recording.
+        card, demonstrations, instructions = gather(config, model)
+        sampler = ExampleSampler(model, card, demonstrations, config.seed)
+
+        def success(variables: dict[str, Any]) -> dict[str, float]:
+            policy = BatchedPolicy(model, card, variables, instructions)
+            setups = [
+                Setup(task, card.camera, card.image_shape[0], config.demonstrations.starts_from)
+                for task in instructions
+            ]
+            results = [
+                score(policy, setup, config.evaluation, config.seed, config.workers) for setup in setups
+            ]
+            return {"success_rate": float(np.mean([result.success_rate for result in results]))}
+
+        variables = train(
+            Imitation(config.policy, card.action_size),
+            sampler.sample,
+            config.fitting,
+            seed=config.seed,
+            folder=folder,
+            description=f"Fitting {', '.join(instructions)} by {card.modality}",
+            constants=sampler.statistics,
+            monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
+        )
+        export_policy(BatchedPolicy(model, card, variables, instructions), destination)
+    return import_policy(destination)
+
+
+def online_successes(folder: Path) -> dict[str, float]:
+    """The paper reports the best of these scores, which flatters: they choose it on the scored episodes."""
+    rates = [row["success_rate"] for row in read_metrics(folder) if "success_rate" in row]
+    return {"success_best": max(rates), "success_final": rates[-1]} if rates else {}

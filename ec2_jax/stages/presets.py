@@ -1,0 +1,100 @@
+"""Presets: named sets of values on top of the defaults. No code branches on their names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from ec2_jax.config import flatten, to_dict
+from ec2_jax.errors import check_choice
+
+Values = Mapping[str, Any]
+
+# Seconds, and no download.
+_SMOKE = {
+    "tasks": ("drawer-open",),
+    "corpus.tasks": ("coffee-button", "door-close", "handle-press", "window-open"),
+    "corpus.clips_per_task": 8,
+    "corpus.image_size": 32,
+    "backbone.weights": "random",
+    "backbone.image_size": 32,
+    "backbone.stages": 2,
+    "model.size": "nano",
+    "model.tokenizer": "bytes",
+    "model.latent_dim": 16,
+    "model.vocab_size": 32,
+    "model.message_length": 4,
+    "training.steps": 200,
+    "training.batch_size": 16,
+    "training.learning_rate": 3e-3,
+    "training.checkpoint_every": 100,
+    "demonstrations.count": 2,
+    "demonstrations.image_size": 32,
+    "policy.hidden": (64, 64),
+    "fitting.steps": 500,
+    "fitting.batch_size": 32,
+    "evaluation.episodes": 2,
+    "evaluation.horizon": 120,
+}
+
+_ALL_CAMERAS = {"corpus.cameras": ("left", "right", "top"), "corpus.clips_per_task": 48}
+
+_PAPER_RECIPE = {
+    "backbone.stages": 4,
+    "backbone.keypoints": False,
+    "model.prompt_from": "logits",
+    "model.final_temperature": 1.0,
+    "model.straight_through_from": 1.0,
+    "model.clip_noise": 0.0,
+    "policy.chunk": 1,
+    "policy.loss": "likelihood",
+    "policy.batch_norm": True,
+    "policy.frame_scale": 0.0,
+    "policy.proprio_scale": 1.0,
+    "policy.gpt_scale": 1.0,
+    "fitting.steps": 20_000,
+    "fitting.batch_size": 32,
+    "fitting.learning_rate": 1e-3,
+    "fitting.schedule": "constant",
+    "fitting.weight_decay": 0.0,
+}
+
+_PAPER_PROTOCOL = {
+    **_ALL_CAMERAS,
+    "corpus.clips_per_task": 66,  # About LOReL's 3,000 episodes.
+    "corpus.image_size": 256,
+    "backbone.weights": "resnet50",
+    "backbone.image_size": 224,
+    "backbone.crop": 224 / 256,
+    "model.size": "base",
+    "model.latent_dim": 256,
+    "training.steps": 20_000,
+    "training.batch_size": 256,
+    "training.learning_rate": 3e-4,
+    "demonstrations.image_size": 256,
+    "evaluate_every": 1000,
+    "evaluation.episodes": 50,
+    "evaluation.horizon": 500,
+    "evaluation.rule": "last",
+}
+
+PRESETS: dict[str, Values] = {
+    "default": {},
+    "smoke": _SMOKE,
+    "demo": {"corpus.clips_per_task": 20, "training.steps": 1200, "evaluation.episodes": 20},
+    "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "evaluation.episodes": 16},
+    "paper_recipe": _PAPER_RECIPE,
+    "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
+}
+
+
+def preset_config(schema: type, names: str) -> ConfigDict:
+    """A command's defaults under the comma-separated presets, later ones on top."""
+    config = ConfigDict(to_dict(schema()))
+    keys = flatten(config.to_dict())
+    for name in names.split(","):
+        check_choice("preset", name, PRESETS)
+        # An empty `tasks` means those of the command's input, which a preset leaves alone.
+        relevant = {key for key in keys if key != "tasks" or keys[key]}
+        config.update_from_flattened_dict({k: v for k, v in PRESETS[name].items() if k in relevant})
+    return config

@@ -1,0 +1,117 @@
+"""`pretrain`: trains a method on a corpus, exports the model and measures it on held-out clips."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ec2_jax.analysis import sections
+from ec2_jax.analysis.completion import completion_errors
+from ec2_jax.analysis.game import game_accuracy
+from ec2_jax.analysis.report import Section
+from ec2_jax.data.batches import ClipSampler
+from ec2_jax.data.features import Clip, fit_whitening
+from ec2_jax.data.rlds import Dataset, open_dataset
+from ec2_jax.data.tokenizer import named_tokenizer
+from ec2_jax.errors import UserError
+from ec2_jax.methods.ec2 import EC2
+from ec2_jax.methods.game import Game
+from ec2_jax.policy.backbone import Backbone
+from ec2_jax.policy.model import Model, build_method, load_model
+from ec2_jax.stages import datasets
+from ec2_jax.stages.configs import PretrainConfig
+from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.training.loop import train
+from ec2_jax.training.mesh import shardings
+from ec2_jax.training.metrics import read_metrics
+
+_LOG = logging.getLogger(__name__)
+_SHOWN_TASKS = 6
+
+
+@stage
+def run(config: PretrainConfig, workdir: Path) -> Outcome:
+    return pretrain(config, workdir)
+
+
+def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
+    """Leaves the model at `workdir/model`."""
+    # What can be refused comes before the minutes of recording.
+    shardings(config.training.batch_size)
+    backbone, tokenizer = Backbone.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
+    dataset = (
+        open_dataset(config.data)
+        if config.data
+        else datasets.corpus(config.corpus, config.seed, config.workers)
+    )
+    features = datasets.features(dataset, backbone)
+    training, held_out, skipped = _split(features.clips, dataset)
+
+    destination = workdir / "model"
+    if not destination.exists():
+        whitening = fit_whitening(features._replace(clips=training), config.model.latent_dim)
+        sampler = ClipSampler(training, datasets.latents(features, whitening), tokenizer, config.model)
+        method = build_method(config.model, sampler.vocabulary)
+        variables = train(
+            method,
+            sampler.sample,
+            config.training,
+            seed=config.seed,
+            folder=workdir,
+            description="Pre-training",
+        )
+        Model(method, variables, backbone, whitening, tokenizer).save(destination)
+    model = load_model(destination)
+
+    summary: dict[str, float] = {}
+    details: dict[str, Any] = {
+        "clips": {"training": len(training), "held_out": len(held_out), "skipped": skipped}
+    }
+    shown = []
+    if len(held_out) < 2:
+        shown.append(
+            Section("Held-out clips", "Too few to measure the model on: about 15% of clips are held out.")
+        )
+    elif isinstance(model.method, Game):
+        sampler = ClipSampler(held_out, datasets.latents(features, model.whitening), tokenizer, config.model)
+        game = details["game"] = game_accuracy(model.apply, sampler, config.seed)
+        for name, (wins, rounds) in game["wins"].items():
+            summary[name if name == "accuracy" else f"accuracy_{name}"] = wins / rounds
+        shown.append(sections.game_section(game))
+        if isinstance(model.method, EC2):
+            errors = completion_errors(model.apply, sampler, config.model.cropped_frames, config.seed)
+            summary |= {f"completion_{name}": error for name, error in errors.items()}
+            shown.append(sections.completion_section(errors))
+        shown.append(_messages_section(model, dataset, held_out))
+    shown.append(sections.curves_section("Pre-training", read_metrics(workdir)))
+    return Outcome(summary, details, shown, [destination])
+
+
+def _split(clips: Sequence[Clip], dataset: Dataset) -> tuple[list[Clip], list[Clip], list[str]]:
+    """The training clips, the held-out ones, and the ids of those that cannot be used."""
+    usable = [clip for clip in clips if clip.length > 1]
+    if skipped := [clip.id for clip in clips if clip.length < 2]:
+        _LOG.warning(
+            "Skipping %d clip(s) of one frame, which show no motion: %s",
+            len(skipped),
+            ", ".join(skipped[:20]),
+        )
+    training = [clip for clip in usable if not clip.held_out]
+    if len(training) < 2:
+        raise UserError(
+            f"{dataset.path} has {len(training)} clip(s) to train on. Give it more, of two frames or longer."
+        )
+    return training, [clip for clip in usable if clip.held_out], skipped
+
+
+def _messages_section(model: Model, dataset: Dataset, clips: Sequence[Clip]) -> Section:
+    tasks = list(dict.fromkeys(clip.task for clip in clips))
+    spread = [tasks[index] for index in np.unique(np.linspace(0, len(tasks) - 1, _SHOWN_TASKS).astype(int))]
+    per_task = 2 * _SHOWN_TASKS // len(spread)
+    episodes = [
+        dataset[clip.index] for task in spread for clip in [c for c in clips if c.task == task][:per_task]
+    ]
+    cards = [sections.episode_card(each, " ".join(map(str, model.speak(each.frames)))) for each in episodes]
+    return Section("Messages", "Held-out clips, each with a sentence and the speaker's message.", cards=cards)

@@ -1,0 +1,215 @@
+"""`ec2_jax.evaluate`: scores a policy, or any batched function, in simulation."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ec2_jax.analysis.statistics import wilson_interval
+from ec2_jax.config import DemonstrationConfig, EvaluationConfig, Rule, from_dict
+from ec2_jax.data.video import Video, encode_mp4
+from ec2_jax.envs.engine import mujoco_engine
+from ec2_jax.envs.rollout import FILM_STRIDE, Look, Rollout, as_chunks, roll_out, select_episodes
+from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
+from ec2_jax.envs.tasks import CONTROL_RATE
+from ec2_jax.errors import UserError
+from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.policy.model import Instruction
+from ec2_jax.policy.streaming import Policy
+from ec2_jax.progress import progress_bar
+from ec2_jax.stages.configs import EvaluateConfig
+
+Function = Callable[[np.ndarray, np.ndarray], Any]
+
+
+class MismatchWarning(UserWarning):
+    """A policy is being scored under conditions that it was not fitted on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    setup: Setup
+    seed: int
+    engine: str
+    horizon: int
+    rule: Rule
+    mismatches: list[str]
+    episodes: list[Rollout] = dataclasses.field(repr=False)
+    instructions: list[str] = dataclasses.field(repr=False)  # Each episode's, in words.
+
+    @property
+    def success_rate(self) -> float:
+        return sum(episode.success for episode in self.episodes) / len(self.episodes)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the success rate."""
+        return wilson_interval(sum(episode.success for episode in self.episodes), len(self.episodes))
+
+    def films(self) -> list[bytes]:
+        """The filmed episodes as MP4."""
+        return [encode_mp4(each.frames, CONTROL_RATE / FILM_STRIDE) for each in self.episodes if each.frames]
+
+    def record(self) -> dict[str, Any]:
+        """As results.json holds it."""
+        protocol = {name: getattr(self, name) for name in ("seed", "engine", "horizon", "rule", "mismatches")}
+        episodes = [
+            {
+                "start": each.start.index,
+                "instruction": words,
+                "success": each.success,
+                "first_success": each.first_success,
+            }
+            for each, words in zip(self.episodes, self.instructions, strict=True)
+        ]
+        scores = {"success_rate": self.success_rate, "interval": self.interval}
+        return {**dataclasses.asdict(self.setup), **protocol, **scores, "episodes": episodes}
+
+
+def evaluate(
+    policy: Policy | Function,
+    task: str,
+    episodes: int = 50,
+    seed: int = 0,
+    engine: str = "mujoco",
+    *,
+    text: str | None = None,
+    video: Video | None = None,
+    camera: str | None = None,
+    horizon: int | None = None,
+    rule: Rule | None = None,
+    image_size: int | None = None,
+    starts_from: str = "",
+    workers: int = 0,
+    batch_size: int = 256,
+    films: int = 0,
+) -> Evaluation:
+    """Rolls a policy out. What is left out is the policy's own, or else the task's.
+
+    A function `(images, proprio) -> actions` may stand in for a policy. It returns one action
+    per episode, or a chunk of them. `workers` and `batch_size` change no outcome. The first
+    `films` episodes keep their frames.
+    """
+    protocol = {"episodes": episodes, "engine": engine, "horizon": horizon, "rule": rule}
+    protocol = {name: value for name, value in protocol.items() if value is not None}
+    config = from_dict(
+        EvaluateConfig, {"seed": seed, "workers": workers, "batch_size": batch_size, "evaluation": protocol}
+    )
+    if isinstance(policy, Policy):
+        card = policy.card
+        setup = Setup(task, camera or card.camera, image_size or card.image_shape[0], starts_from)
+        given = None if text is None and video is None else [policy.batched.instruction(text, video)]
+        return score(
+            policy.batched,
+            setup,
+            config.evaluation,
+            config.seed,
+            config.workers,
+            given,
+            config.batch_size,
+            films,
+        )
+    if not callable(policy) or text is not None or video is not None:
+        raise UserError(
+            "Pass what load_policy returns, or a function (images, proprio) -> actions with no text or video."
+        )
+    view = from_dict(DemonstrationConfig, {"camera": camera or "left", "image_size": image_size or 128})
+    setup = Setup(task, view.camera, view.image_size, starts_from)
+    return score(
+        policy, setup, config.evaluation, config.seed, config.workers, None, config.batch_size, films
+    )
+
+
+def score(
+    policy: BatchedPolicy | Function,
+    setup: Setup,
+    protocol: EvaluationConfig,
+    seed: int,
+    workers: int,
+    instructions: Sequence[Instruction] | None = None,
+    batch_size: int = 256,
+    films: int = 0,
+) -> Evaluation:
+    """Episodes take turns through `instructions`, which default to the policy's own for the task."""
+    starts = [Start(Purpose.EVALUATION, seed, index) for index in range(protocol.episodes)]
+    look: Look
+    if isinstance(policy, BatchedPolicy):
+        instructions = instructions or own_instructions(policy, setup.task)
+        mismatches = _mismatches(policy, setup)
+        turns = np.arange(len(starts)) % len(instructions)
+        look, state = policy.look, select_episodes(policy.init(instructions), turns)
+        words = [_in_words(instructions[turn], turn) for turn in turns]
+    else:
+        look, state = _steady_batch(policy), np.arange(len(starts))
+        mismatches, words = [], [""] * len(starts)
+    for mismatch in mismatches:
+        warnings.warn(mismatch, MismatchWarning, stacklevel=3)
+
+    rollouts: list[Rollout] = []
+    with (
+        mujoco_engine(workers, min(batch_size, len(starts))) as engine,
+        progress_bar(f"Evaluating {setup.task}", len(starts)) as bar,
+    ):
+        for first in range(0, len(starts), batch_size):
+            batch = slice(first, first + batch_size)
+            rollouts += roll_out(
+                engine,
+                setup,
+                starts[batch],
+                look,
+                select_episodes(state, batch),
+                horizon=protocol.horizon,
+                rule=protocol.rule,
+                films=max(films - first, 0),
+                advance=bar.update,
+            )
+    return Evaluation(
+        setup, seed, protocol.engine, protocol.horizon, protocol.rule, mismatches, rollouts, words
+    )
+
+
+def own_instructions(policy: BatchedPolicy, task: str) -> list[Instruction]:
+    if task not in policy.instructions:
+        raise UserError(
+            f"The policy was fitted on {', '.join(policy.instructions)}, not on {task}. "
+            f"To try it there anyway, give it a {policy.card.modality} instruction."
+        )
+    return policy.instructions[task]
+
+
+def _in_words(instruction: Instruction, turn: int) -> str:
+    return instruction if isinstance(instruction, str) else f"video {turn}"
+
+
+def _mismatches(policy: BatchedPolicy, setup: Setup) -> list[str]:
+    card = policy.card
+    task = setup.task if setup.task in policy.instructions else ", ".join(policy.instructions)
+    conditions = {
+        "task": (task, setup.task),
+        "camera": (card.camera, setup.camera),
+        "image size": (card.image_shape[:2], (setup.image_size,) * 2),
+        "control rate": (card.fps, CONTROL_RATE),
+        **{f"{name} version": (card.simulator.get(name), now) for name, now in simulator_versions().items()},
+    }
+    return [
+        f"The policy was fitted with {name} {fitted}, but is scored with {now}."
+        for name, (fitted, now) in conditions.items()
+        if fitted != now
+    ]
+
+
+def _steady_batch(function: Function) -> Look:
+    """Keeps each episode in its row to the end of its batch, for functions that compile or remember."""
+    shown: dict[str, np.ndarray] = {}
+
+    def look(episodes: np.ndarray, images: np.ndarray, proprio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not shown or episodes[0] > shown["episodes"][-1]:
+            shown.update(episodes=episodes, images=images, proprio=proprio)
+        rows = episodes - shown["episodes"][0]
+        shown["images"][rows], shown["proprio"][rows] = images, proprio
+        actions = function(shown["images"].copy(), shown["proprio"].copy())
+        return episodes, as_chunks(actions, len(shown["episodes"]))[rows]
+
+    return look

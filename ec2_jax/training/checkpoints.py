@@ -1,0 +1,53 @@
+"""Orbax checkpoints of a run's state and of its place in the data and the metrics."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from ec2_jax import files
+from ec2_jax.errors import UserError
+
+_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    batches: int = 0  # Batch `n` depends only on the seed and `n`, so this is the data position.
+    metrics_bytes: int = 0
+
+
+class Checkpoints:
+    """Keeps the newest one. It restores onto any number of devices."""
+
+    def __init__(self, folder: Path) -> None:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
+        self._folder = folder.absolute()
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    def save(self, state: Any, position: Position) -> None:
+        record = {"version": _VERSION, **dataclasses.asdict(position)}
+        items = ocp.args.Composite(state=ocp.args.StandardSave(state), position=ocp.args.JsonSave(record))
+        if not self._manager.save(position.batches, args=items, force=True):
+            raise RuntimeError(f"Orbax did not save step {position.batches} in {self._folder}.")
+
+    def restore(self, state: Any) -> tuple[Any, Position]:
+        """The newest checkpoint, placed like `state`; or `state` itself if there is none."""
+        step = self._manager.latest_step()
+        if step is None:
+            return state, Position()
+        target = jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
+        items = ocp.args.Composite(state=ocp.args.StandardRestore(target), position=ocp.args.JsonRestore())
+        with files.reading(self._folder / str(step)):
+            restored = self._manager.restore(step, args=items)
+        record = dict(restored["position"])
+        if (version := record.pop("version")) != _VERSION:
+            raise UserError(f"{self._folder} has format version {version}. Upgrade ec2_jax to read it.")
+        return restored["state"], Position(**record)
+
+    def close(self) -> None:
+        self._manager.close()

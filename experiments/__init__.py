@@ -1,0 +1,1 @@
+"""One thin module per command: `python -m experiments.COMMAND`."""

@@ -1,0 +1,1 @@
+"""The shipped configs. Each `get_config` takes comma-separated presets."""
