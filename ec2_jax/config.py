@@ -88,9 +88,10 @@ class ModelConfig:
     vocab_size: Annotated[int, pydantic.Field(ge=2)] = 1024
     message_length: PositiveInt = 10
     clip_frames: Annotated[int, pydantic.Field(ge=2)] = 8  # What the speaker sees of a clip.
-    clip_noise: NonNegativeFloat = 0.3  # Added to whitened clips while the game trains.
-    temperature: PositiveFloat = 1.0
-    final_temperature: PositiveFloat = 0.5
+    clip_noise: NonNegativeFloat = 0.15  # Added to whitened clips while the game trains.
+    related_clips: PositiveInt = 4  # A batch takes this many from each task: the hard distractors.
+    temperature: PositiveFloat = 3.0
+    final_temperature: PositiveFloat = 1.0
     straight_through_from: Fraction = 0.7  # Share of training with soft samples; 1 is all.
 
     prompt_from: Literal["sample", "logits"] = "sample"

@@ -40,6 +40,7 @@ class ClipSampler:
         self._lengths = np.array([clip.length for clip in clips])
         self._strides = np.array([frame_stride(clip.fps, config) for clip in clips])
         self._content = np.array([clip.content for clip in clips], np.int32)
+        self._tasks = np.unique([clip.task for clip in clips], return_inverse=True)[1]
         cameras = np.unique([clip.camera for clip in clips], return_inverse=True)[1]
         self.by_camera = [np.flatnonzero(cameras == camera) for camera in range(cameras.max() + 1)]
 
@@ -55,7 +56,12 @@ class ClipSampler:
         """A training batch from one camera: clips of different cameras are told apart at a glance."""
         shares = [len(members) / len(self.clips) for members in self.by_camera]
         members = self.by_camera[rng.choice(len(shares), p=shares)]
-        return self.gather(rng, rng.choice(members, size, replace=len(members) < size), jitter=True)
+        # Shuffled within each task, cut into runs, and the runs shuffled: no clip comes twice.
+        members = rng.permutation(members)
+        members = members[np.argsort(self._tasks[members], kind="stable")]
+        runs = (np.arange(len(members)) + rng.integers(len(members))) // self._config.related_clips
+        order = np.argsort(rng.random(runs[-1] + 1)[runs], kind="stable")
+        return self.gather(rng, np.resize(members[order], size), jitter=True)
 
     def gather(
         self, rng: np.random.Generator, chosen: Int[np.ndarray, "batch"], jitter: bool = False

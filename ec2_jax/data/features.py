@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from jaxtyping import Float, Int
 
 from ec2_jax.data.episodes import Episode
 
+_FRAMES_PER_CALL = 128
 _ROWS_PER_PASS = 8192
 
 
@@ -46,18 +48,27 @@ class Features(NamedTuple):
 
 
 def write_features(
-    folder: Path, episodes: Iterable[Episode], encode: Callable[[np.ndarray], np.ndarray]
+    folder: Path, episodes: Iterable[Episode], encode: Callable[[list[np.ndarray]], np.ndarray]
 ) -> None:
-    folder.mkdir()
-    clips, count = [], 0
-    with (folder / "rows.float32").open("wb") as file:
+    clips: list[Clip] = []
+
+    def frames() -> Iterator[np.ndarray]:
+        row = 0
         for index, episode in enumerate(episodes):
-            frames = episode.frames
-            file.write(encode(frames).astype(np.float32).tobytes())
-            content = int.from_bytes(hashlib.sha256(frames.data).digest()[:4]) >> 1
+            digest = hashlib.sha256()
+            for frame in map(episode.frame, range(len(episode))):
+                digest.update(frame.data)
+                yield frame
+            content = int.from_bytes(digest.digest()[:4]) >> 1
             labels = episode.instructions, episode.task, episode.camera
-            clips.append(Clip(index, episode.id, count, len(episode), episode.fps, content, *labels))
-            count += len(episode)
+            clips.append(Clip(index, episode.id, row, len(episode), episode.fps, content, *labels))
+            row += len(episode)
+
+    folder.mkdir()
+    stream = frames()
+    with (folder / "rows.float32").open("wb") as file:
+        while group := list(itertools.islice(stream, _FRAMES_PER_CALL)):
+            file.write(encode(group).astype(np.float32).tobytes())
     (folder / "clips.json").write_text(json.dumps([dataclasses.asdict(clip) for clip in clips]))
 
 

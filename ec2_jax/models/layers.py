@@ -19,7 +19,8 @@ class ClipEncoder(nn.Module):
     """An MLP on the frames laid end to end, so that it sees their order."""
 
     width: int
+    outputs: int
 
     @nn.compact
-    def __call__(self, clips: Float[Array, "*batch time latent"]) -> Float[Array, "*batch dim"]:
-        return MLP(4 * self.width, self.width, name="mlp")(clips.reshape(*clips.shape[:-2], -1))
+    def __call__(self, clips: Float[Array, "*batch time latent"]) -> Float[Array, "*batch outputs"]:
+        return MLP(4 * self.width, self.outputs, name="mlp")(clips.reshape(*clips.shape[:-2], -1))

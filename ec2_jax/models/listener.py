@@ -24,13 +24,15 @@ class Listener(nn.Module):
     ) -> tuple[Float[Array, "batch dim"], Float[Array, "*clips dim"]]:
         width = self.config.width
         heard = nn.Dense(width, name="projection")(self.read(symbols))
-        seen = ClipEncoder(width, name="encoder")(clips)
+        seen = ClipEncoder(width, width, name="encoder")(clips)
         # Squared distances start near 1 at any width. Far larger, their inverses give no gradient.
         return heard / width**0.5, seen / width**0.5
 
 
 def _embed(symbols: Array, width: int) -> Array:
-    return nn.Dense(width, use_bias=False, kernel_init=nn.initializers.normal(1.0), name="embedding")(symbols)
+    # Small weights times a gain: each row is seldom used, and must move far when it is.
+    table = nn.Dense(width, use_bias=False, kernel_init=nn.initializers.normal(0.1), name="embedding")
+    return 10 * table(symbols)
 
 
 class GRUListener(Listener):
@@ -45,7 +47,7 @@ class GRUListener(Listener):
         def step(hidden: Array, x: Array) -> tuple[Array, None]:
             x_reset, x_update, x_new = jnp.split(x, 3, axis=-1)
             h_reset, h_update, h_new = jnp.split(hidden @ recurrent, 3, axis=-1)
-            update = nn.sigmoid(x_update + h_update)
+            update = nn.sigmoid(x_update + h_update + 2)  # Starts out remembering the first tokens.
             new = jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
             return update * hidden + (1 - update) * new, None
 

@@ -9,6 +9,8 @@ from ec2_jax.models.channel import Channel, Message
 from ec2_jax.models.gpt import GPT, Cache
 from ec2_jax.models.layers import ClipEncoder
 
+_LOGIT_SCALE = 4.0  # Logits of unit size would start out drowned in the channel's noise.
+
 
 class Speaker(nn.Module):
     """Subclass this for a speaker of your own. `gpt` is shared with completion; using it is optional."""
@@ -21,11 +23,15 @@ class Speaker(nn.Module):
 
 
 class GPTSpeaker(Speaker):
-    """Decodes token by token with a key-value cache. The clip's vector joins every input."""
+    """Decodes token by token with a key-value cache.
+
+    Each position's input has its own projection of the clip. With one for all, the tokens
+    repeat each other and the message carries far less.
+    """
 
     def setup(self) -> None:
         config = self.config
-        self.encoder = ClipEncoder(config.width)
+        self.encoder = ClipEncoder(config.width, config.message_length * config.width)
         self.embedding = nn.Dense(config.width, use_bias=False, kernel_init=nn.initializers.normal(0.3))
         self.readout = nn.Dense(config.vocab_size)
         self.positions = self.param(
@@ -33,20 +39,20 @@ class GPTSpeaker(Speaker):
         )
 
     def __call__(self, clips: Float[Array, "batch time latent"], channel: Channel) -> Message:
-        video = self.encoder(clips)
+        length = self.config.message_length
+        video = self.encoder(clips).reshape(len(clips), length, -1)
 
         def speak(
             speaker: GPTSpeaker, carry: tuple[Array, Cache], position: Array
         ) -> tuple[tuple[Array, Cache], Message]:
             previous, cache = carry
-            x = previous + video + speaker.positions[position]
+            x = previous + video[:, position] + speaker.positions[position]
             hidden, cache = speaker.gpt(x[:, None], cache=cache, offset=position)
-            logits = speaker.readout(hidden[:, 0])
+            logits = _LOGIT_SCALE * speaker.readout(hidden[:, 0])
             symbol = channel(logits, position)
             return (speaker.embedding(symbol), cache), Message(logits, symbol)
 
-        length = self.config.message_length
         # No symbol precedes the first position, whose embedding is the paper's [CLS].
-        start = jnp.zeros_like(video), self.gpt.empty_cache(len(clips), length)
+        start = jnp.zeros_like(video[:, 0]), self.gpt.empty_cache(len(clips), length)
         decode = nn.scan(speak, variable_broadcast="params", split_rngs={"params": False}, out_axes=1)
         return decode(self, start, jnp.arange(length))[1]

@@ -1,10 +1,14 @@
 """Runs a batched function in blocks of one fixed size."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+
+_THREADS = ThreadPoolExecutor(os.cpu_count())  # XLA cannot fill a CPU with one small block.
 
 
 def in_blocks(function: Callable[..., Any], size: int, *trees: Any) -> Any:
@@ -14,8 +18,11 @@ def in_blocks(function: Callable[..., Any], size: int, *trees: Any) -> Any:
     physics would turn a last-bit difference into another outcome.
     """
     count = len(jax.tree.leaves(trees)[0])
-    results = []
-    for first in range(0, count, size):
+
+    def run(first: int) -> Any:
         rows = np.minimum(np.arange(first, first + size), count - 1)
-        results.append(function(*jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], trees)))
+        return jax.device_get(function(*jax.tree.map(lambda leaf: np.asarray(leaf)[rows], trees)))
+
+    # The first block runs alone, so that only one thread compiles.
+    results = [run(0), *_THREADS.map(run, range(size, count, size))]
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)
