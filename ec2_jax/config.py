@@ -70,8 +70,8 @@ class BackboneConfig:
     weights: str = "resnet18"  # Or resnet50, a safetensors file, or `random` for offline tests.
     image_size: ImageSize = 128
     crop: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0  # The central share of each side.
-    stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 3
-    keypoints: bool = True  # Each channel's soft-argmax position, beside its mean.
+    stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 2
+    grid: PositiveInt = 3  # Features are pooled around this many points a side.
 
 
 @settings
@@ -98,7 +98,9 @@ class ModelConfig:
     frame_rate: PositiveFloat = 10.0  # Frames a second in completion and in policy history.
     visible_frames: PositiveInt = 4
     cropped_frames: PositiveInt = 4
-    completion_weight: NonNegativeFloat = 1.0
+    # Hides visible frames in training. A scene all but names its task, so the prompt would go unread.
+    frame_dropout: Fraction = 0.5
+    completion_weight: NonNegativeFloat = 3.0
 
     @property
     def width(self) -> int:

@@ -20,14 +20,13 @@ def completion_errors(apply: Apply, sampler: ClipSampler, cropped: int, seed: in
     rows = []
     for chosen in np.resize(rng.permutation(len(sampler.clips)), (_BATCHES, _BLOCK)):
         batch = sampler.gather(rng, chosen)
-        row = {}
-        row["emergent"], row["natural"] = apply("completion_losses", batch, apply("speak", batch.clips))
+        prompters = {"": batch}
         if (strangers := other_task_clips(sampler.clips, chosen, rng)) is not None:
-            wrong = sampler.gather(rng, strangers)
-            misled = apply(
-                "completion_losses", batch._replace(tokens=wrong.tokens), apply("speak", wrong.clips)
-            )
-            row["emergent_wrong_prompt"], row["natural_wrong_prompt"] = misled
+            prompters["_wrong_prompt"] = sampler.gather(rng, strangers)
+        row = {}
+        for suffix, prompter in prompters.items():
+            row[f"emergent{suffix}"] = apply("emergent_loss", batch, True, apply("speak", prompter.clips))
+            row[f"natural{suffix}"] = apply("natural_loss", batch._replace(tokens=prompter.tokens), True)
         _, segment = crop(batch.windows, batch.valid, batch.crop_starts, cropped)
         for name, guess in plain_guesses(batch, cropped).items():
             row[name] = completion_loss(guess, segment.latents, segment.valid)

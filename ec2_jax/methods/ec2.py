@@ -1,6 +1,7 @@
 """EC²: the game and trajectory completion, trained jointly on one GPT (section 3.3)."""
 
 import chex
+import jax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.data.batches import Batch
@@ -13,6 +14,8 @@ from ec2_jax.models.gpt import Cache
 from ec2_jax.models.prompts import MessagePrompt, Prompt, TextPrompt
 from ec2_jax.objectives.completion import completion_loss, crop
 
+Kept = Bool[Array, "batch visible"] | bool  # Which visible frames the GPT is shown.
+
 
 class EC2(Game):
     def setup(self) -> None:
@@ -24,25 +27,34 @@ class EC2(Game):
     def loss(
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
-        message, metrics = self.play(batch, key, progress)
-        emergent, natural = self.completion_losses(batch, message)
-        total = metrics["game_loss"] + self.config.completion_weight * (emergent + natural)
+        config = self.config
+        game_key, dropout_key = jax.random.split(key)
+        message, metrics = self.play(batch, game_key, progress)
+        kept = jax.random.bernoulli(
+            dropout_key, 1 - config.frame_dropout, (len(batch.valid), config.visible_frames)
+        )
+        # Each language completes half the batch: the same loss in expectation, at half the cost.
+        even, odd = (jax.tree.map(lambda x, i=i: x[i::2], (batch, kept, message)) for i in (0, 1))
+        emergent, natural = self.emergent_loss(*even), self.natural_loss(*odd[:2])
+        total = metrics["game_loss"] + config.completion_weight * (emergent + natural)
         return total, {**metrics, "emergent_completion": emergent, "natural_completion": natural}
 
-    def completion_losses(self, batch: Batch, message: Message) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        """Equations 5 and 6. A clip with no sentence counts only in the first."""
-        _, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
-        has_sentence = (batch.tokens >= 0).any(1, keepdims=True)
-        emergent = self.complete(batch, self.message_prompt(message))
-        natural = self.complete(batch, self.text_prompt(batch.tokens))
-        return (
-            completion_loss(emergent, segment.latents, segment.valid),
-            completion_loss(natural, segment.latents, segment.valid & has_sentence),
-        )
+    def emergent_loss(self, batch: Batch, kept: Kept, message: Message) -> Float[Array, ""]:
+        """Equation 5."""
+        return self._completion_loss(batch, kept, self.message_prompt(message))
 
-    def complete(self, batch: Batch, prompt: Prompt) -> Float[Array, "batch cropped latent"]:
-        remainder, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
-        return self.completer(prompt, *remainder, segment.positions)
+    def natural_loss(self, batch: Batch, kept: Kept) -> Float[Array, ""]:
+        """Equation 6, over the clips that have a sentence."""
+        return self._completion_loss(batch, kept, self.text_prompt(batch.tokens))
+
+    def _completion_loss(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, ""]:
+        _, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
+        counted = segment.valid & prompt.valid.any(1, keepdims=True)
+        return completion_loss(self.complete(batch, kept, prompt), segment.latents, counted)
+
+    def complete(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, "batch cropped latent"]:
+        seen, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
+        return self.completer(prompt, seen.latents, seen.valid & kept, seen.positions, segment.positions)
 
     def encode_instruction(
         self,

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -25,17 +26,16 @@ def feature_maps(
     return x
 
 
-def summarise(
-    maps: Float[Array, "batch side side channel"], keypoints: bool
-) -> Float[Array, "batch feature"]:
-    """Each channel's mean and, with `keypoints`, its soft-argmax column and row in [-1, 1]."""
-    pooled = maps.mean((1, 2))
-    if not keypoints:
-        return pooled
-    attention = jax.nn.softmax(maps, axis=(1, 2))
-    grid = jnp.linspace(-1, 1, maps.shape[1])[:, None]
-    columns, rows = ((attention.sum(axis) * grid).sum(1) for axis in (1, 2))
-    return jnp.concatenate([pooled, columns, rows], axis=-1)
+def pool(maps: Float[Array, "batch side side channel"], grid: int) -> Float[Array, "batch feature"]:
+    """Each channel's mean around each cell of a `grid` by `grid` lattice; 1 is the plain mean.
+
+    The cells overlap, so features change smoothly as an object moves. From ten demonstrations
+    that places it far better than a soft-argmax does.
+    """
+    pixels, centres = ((np.arange(count) + 0.5) / count for count in (maps.shape[1], grid))
+    tents = np.stack([np.interp(pixels, centres, cell) for cell in np.eye(grid)])
+    tents /= np.maximum(tents.sum(1, keepdims=True), 1e-9)
+    return jnp.einsum("yr,xc,brck->byxk", tents, tents, maps).reshape(len(maps), -1)
 
 
 def _block(x: Array, block: dict[str, Any], stride: int) -> Array:

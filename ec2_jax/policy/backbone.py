@@ -36,7 +36,7 @@ class Backbone:
     ) -> Float[np.ndarray, "batch feature"]:
         """Takes uint8 frames of any size."""
         images = np.stack([fit_frame(frame, self.config.image_size, self.config.crop) for frame in frames])
-        encode = functools.partial(_encode, self.config.keypoints, self._device_weights)
+        encode = functools.partial(_encode, self.config.grid, self._device_weights)
         return in_blocks(encode, block or block_size(), images)
 
     @functools.cached_property
@@ -51,5 +51,5 @@ class Backbone:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _encode(keypoints: bool, weights: dict[str, Any], images: Array) -> Array:
-    return resnet.summarise(resnet.feature_maps(weights, images), keypoints)
+def _encode(grid: int, weights: dict[str, Any], images: Array) -> Array:
+    return resnet.pool(resnet.feature_maps(weights, images), grid)

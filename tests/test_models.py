@@ -1,0 +1,171 @@
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from ec2_jax.config import SIZES
+from ec2_jax.methods.ec2 import EC2
+from ec2_jax.models.channel import GREEDY, gumbel_channel
+from ec2_jax.models.gpt import GPT
+from ec2_jax.models.prompts import TextPrompt
+from tests.support import TINY, random_batch
+
+KEY = jax.random.key(0)
+RNG = np.random.default_rng(0)
+close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
+
+
+def roughened(variables):
+    """Initial weights are so small that a leak through attention could hide in the tolerance."""
+    rng = np.random.default_rng(1)
+    return jax.tree.map(lambda x: x + 0.2 * rng.normal(size=x.shape).astype(np.float32), variables)
+
+
+@functools.cache
+def ec2(config=TINY):
+    method = EC2(config, tuple(range(10)))
+    init = jax.jit(functools.partial(method.init, method="loss"))
+    return method, roughened(init(KEY, random_batch(config), KEY, 0.0))
+
+
+@pytest.fixture(scope="module")
+def gpt():
+    module, x = GPT(2, 2, 16), RNG.normal(size=(3, 6, 16)).astype(np.float32)
+    return module.bind(roughened(module.init(KEY, x))), x
+
+
+def test_gpt_cannot_see_the_future(gpt):
+    module, x = gpt
+    changed = x.copy()
+    changed[:, 3] = x[:, 0]
+    before, after = module(x)[0], module(changed)[0]
+    assert np.array_equal(before[:, :3], after[:, :3])
+    assert np.abs(before[:, 4:] - after[:, 4:]).max(-1).min() > 1e-3
+
+
+def test_gpt_with_a_cache_equals_one_pass(gpt):
+    module, x = gpt
+    valid = RNG.random((3, 6)) < 0.7
+    cache, pieces = module.empty_cache(3, 6), []
+    for first, last in [(0, 3), (3, 4), (4, 6)]:
+        piece, cache = module(x[:, first:last], valid[:, first:last], cache, first)
+        pieces.append(piece)
+    close(np.concatenate(pieces, 1)[valid], module(x, valid)[0][valid])
+
+
+@pytest.mark.parametrize("size, millions", [("micro", 0.79), ("mini", 2.67), ("base", 25.2)])
+def test_sizes_are_the_papers(size, millions):
+    shapes = jax.eval_shape(GPT(*SIZES[size]).init, KEY, np.zeros((1, 2, SIZES[size][2]), np.float32))
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6 == pytest.approx(millions, rel=0.01)
+
+
+@pytest.mark.parametrize("channel", [GREEDY, gumbel_channel(KEY, (4, 3, 12), 2.0, False)])
+def test_cached_speaking_equals_running_the_whole_prefix_for_each_token(channel):
+    method, variables = ec2()
+    speaker, clips = method.bind(variables).speaker, random_batch().clips
+    video = speaker.encoder(clips).reshape(4, 3, -1)
+    inputs, logits, previous = [], [], 0
+    for position in range(3):
+        inputs.append(previous + video[:, position] + speaker.positions[position])
+        logits.append(4 * speaker.readout(speaker.gpt(np.stack(inputs, 1))[0][:, -1]))
+        previous = speaker.embedding(channel(logits[-1], position))
+    close(speaker(clips, channel).logits, np.stack(logits, 1))
+
+
+def test_channel_samples_follow_the_softmax():
+    chances = np.array([0.6, 0.3, 0.1], np.float32)
+    symbols = gumbel_channel(KEY, (20_000, 1, 3), 0.7, True)(jax.numpy.log(chances))
+    assert set(np.unique(symbols)) == {0, 1}
+    np.testing.assert_allclose(symbols.mean((0, 1)), chances, atol=0.01)
+
+
+def test_straight_through_has_the_soft_samples_gradient():
+    logits, weights = jax.random.normal(KEY, (2, 2, 3, 5))
+    soft, hard = (gumbel_channel(KEY, logits.shape, 0.5, through) for through in (False, True))
+    exponentials = np.exp((logits + soft.noise) / 0.5)
+    close(soft(logits), exponentials / exponentials.sum(-1, keepdims=True))
+    gradients = [jax.grad(lambda x, c=channel: (c(x) * weights).sum())(logits) for channel in (soft, hard)]
+    assert np.abs(gradients[0]).max() > 0.01
+    close(*gradients)
+
+
+@pytest.mark.parametrize(
+    "changes, progress", [({}, 0.0), ({}, 0.99), ({"prompt_from": "logits", "listener": "gpt"}, 0.0)]
+)
+def test_gradients_reach_the_speaker_and_the_one_shared_gpt(changes, progress):
+    method, variables = ec2(dataclasses.replace(TINY, **changes))
+
+    def losses(params):
+        return method.apply({**variables, "params": params}, random_batch(), KEY, progress, method="loss")[1]
+
+    reached = {
+        loss: {name for name, gradient in gradients.items() if optax.tree.norm(gradient) > 0}
+        for loss, gradients in jax.jit(jax.jacrev(losses))(variables["params"]).items()
+    }
+    assert reached["game_loss"] == {"gpt", "speaker", "listener"}
+    assert reached["emergent_completion"] == {"gpt", "speaker", "message_prompt", "completer"}
+    assert reached["natural_completion"] == {"gpt", "text_prompt", "completer"}
+    assert "gpt" not in {*variables["params"]["speaker"], *variables["params"]["completer"]}
+
+
+def test_the_channel_is_soft_at_first_and_discrete_at_last():
+    method, variables = ec2()
+    play = jax.jit(lambda progress: method.apply(variables, random_batch(), KEY, progress, method="play"))
+    assert len(np.unique(play(0.0)[0].symbols)) > 100
+    assert set(np.unique(play(0.99)[0].symbols)) == {0, 1}
+
+
+def test_completion_sees_the_remainder_and_not_the_cropped_segment():
+    method, variables = ec2()
+    bound, batch = method.bind(variables), random_batch()
+    prompt = bound.message_prompt(bound.speak(batch.clips))
+    offsets = np.arange(8) - batch.crop_starts[:, None]
+    cropped = ((offsets >= 0) & (offsets < TINY.cropped_frames))[..., None]
+    original, blind, seeing = (
+        bound.complete(batch._replace(windows=batch.windows + change), True, prompt)
+        for change in (0, cropped, ~cropped)
+    )
+    assert np.array_equal(original, blind)
+    assert np.abs(original - seeing).max((1, 2)).min() > 1e-2
+
+
+def test_padding_changes_no_loss():
+    method, variables = ec2()
+    batch = random_batch()
+    batch.valid[:, -2:] = batch.valid[2:, 0] = False
+    padded = batch._replace(
+        windows=np.where(batch.valid[..., None], batch.windows, 1e6),
+        tokens=np.pad(batch.tokens, ((0, 0), (0, 7)), constant_values=-1),
+    )
+    losses = jax.jit(lambda batch: method.apply(variables, batch, KEY, 0.5, method="loss")[1])
+    jax.tree.map(close, losses(batch), losses(padded))
+
+
+def test_a_clip_with_no_sentence_adds_nothing_to_the_natural_loss():
+    method, variables = ec2()
+    bound, batch = method.bind(variables), random_batch()
+    batch.tokens[2:] = -1
+    close(bound.natural_loss(batch, True), bound.natural_loss(jax.tree.map(lambda x: x[:2], batch), True))
+
+
+def test_the_policys_feature_under_a_cached_prompt_is_the_one_that_completion_trained():
+    method, variables = ec2()
+    bound, batch = method.bind(variables), random_batch()._replace(crop_starts=np.full(4, 4))
+    batch.valid[0, :3] = False
+    batch.tokens[1, 2:] = -1
+    prompts = [
+        (bound.text_prompt(batch.tokens), bound.encode_instruction(tokens=batch.tokens)),
+        (bound.message_prompt(bound.speak(batch.clips)), bound.encode_instruction(clips=batch.clips)),
+    ]
+    for prompt, cache in prompts:
+        feature = bound.features(cache, batch.windows[:, :4], batch.valid[:, :4])
+        close(bound.completer.readout(feature), bound.complete(batch, True, prompt)[:, 0])
+
+
+def test_words_outside_the_corpus_stay_distinct_and_id_zero_is_a_word():
+    module, tokens = TextPrompt(8, (5, 9654), 1), np.arange(-1, 50257)[:, None]
+    embeddings, valid = module.apply(module.init(KEY, tokens[:1]), tokens)
+    assert valid.sum() == len(np.unique(embeddings[valid], axis=0)) == 50257
