@@ -4,7 +4,6 @@ import argparse
 import difflib
 import importlib
 import logging
-import os
 import re
 import runpy
 import sys
@@ -134,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _set_up_process() -> None:
     # As under `python -m`, so that a user's own speaker is found; last, so that it shadows nothing.
-    sys.path.append(os.getcwd())
+    sys.path.append(str(Path.cwd()))
     log = logging.getLogger("ec2_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

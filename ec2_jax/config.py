@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
+from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
 
 import pydantic
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -24,7 +24,7 @@ SIZES = {"micro": (4, 4, 128), "mini": (6, 6, 192), "base": (8, 16, 512), "nano"
 @dataclass_transform(frozen_default=True)
 def settings(cls: type[T]) -> type[T]:
     options = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-    return pydantic.dataclasses.dataclass(cls, frozen=True, config=options)
+    return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, config=options))
 
 
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
@@ -88,7 +88,7 @@ class ModelConfig:
     vocab_size: Annotated[int, pydantic.Field(ge=2)] = 1024
     message_length: PositiveInt = 10
     clip_frames: Annotated[int, pydantic.Field(ge=2)] = 8  # What the speaker sees of a clip.
-    clip_noise: NonNegativeFloat = 0.15  # Added to whitened clips while the game trains.
+    clip_noise: NonNegativeFloat = 0.07  # Added to whitened clips while the game trains.
     related_clips: PositiveInt = 4  # A batch takes this many from each task: the hard distractors.
     temperature: PositiveFloat = 3.0
     final_temperature: PositiveFloat = 1.0
@@ -96,7 +96,7 @@ class ModelConfig:
 
     prompt_from: Literal["sample", "logits"] = "sample"
     frame_rate: PositiveFloat = 10.0  # Frames a second in completion and in policy history.
-    visible_frames: PositiveInt = 4
+    visible_frames: PositiveInt = 2
     cropped_frames: PositiveInt = 4
     # Hides visible frames in training. A scene all but names its task, so the prompt would go unread.
     frame_dropout: Fraction = 0.5
@@ -113,7 +113,7 @@ class TrainingConfig:
 
     steps: PositiveInt = 2000
     batch_size: Annotated[int, pydantic.Field(ge=2)] = 64
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 1.5e-3
     schedule: Literal["cosine", "constant"] = "cosine"  # Cosine warms up over 5% of the steps.
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: NonNegativeFloat = 1.0  # 0 turns clipping off.
@@ -129,9 +129,12 @@ class PolicyConfig:
     chunk: PositiveInt = 8  # Actions per look.
     loss: Literal["l1", "likelihood"] = "l1"
     batch_norm: bool = False  # Otherwise the demonstrations' statistics normalise every batch.
-    frame_scale: NonNegativeFloat = 1.0  # Weight of the backbone's features; 0 leaves them out.
+    # The weight of each of the head's inputs; 0 leaves it out.
+    frame_scale: NonNegativeFloat = 0.3
     proprio_scale: NonNegativeFloat = 8.0
     gpt_scale: NonNegativeFloat = 1.0
+    prompt_scale: NonNegativeFloat = 2.0
+    video_noise: NonNegativeFloat = 0.3  # Added to whitened instruction videos while fitting.
 
 
 @settings
@@ -152,3 +155,4 @@ class EvaluationConfig:
     horizon: PositiveInt = 300
     rule: Rule = "any"  # Success at any step (MetaWorld's rule) or at the last (R3M's).
     engine: Literal["mujoco"] = "mujoco"
+    batch_size: PositiveInt = 256  # Episodes in flight. It changes no outcome.

@@ -9,7 +9,9 @@ import pytest
 
 from tests.support import run_command
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=15, database=None
+)
 hypothesis.settings.load_profile("seeded")
 
 

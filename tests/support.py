@@ -15,11 +15,23 @@ from ec2_jax.data.batches import Batch
 from ec2_jax.data.episodes import Episode, encode_png
 
 ROOT = Path(__file__).parent.parent
-TINY = ModelConfig(size="nano", tokenizer="bytes", latent_dim=6, vocab_size=12, message_length=3, clip_frames=4)
+TINY = ModelConfig(
+    size="nano",
+    tokenizer="bytes",
+    latent_dim=6,
+    vocab_size=12,
+    message_length=3,
+    clip_frames=4,
+    visible_frames=4,
+)
 
 
 def environment(**extra):
-    inherited = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY")}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY")
+    }
     return {**inherited, "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1", **extra}
 
 

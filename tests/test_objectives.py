@@ -7,7 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ec2_jax.objectives.completion import completion_loss, crop
-from ec2_jax.objectives.game import EPSILON, candidate_scores, game_loss, inverse_square_score, temporal_decoys
+from ec2_jax.objectives.game import (
+    EPSILON,
+    candidate_scores,
+    game_loss,
+    inverse_square_score,
+    temporal_decoys,
+)
 from ec2_jax.objectives.imitation import l1_loss, likelihood_loss
 
 generators = st.integers(0, 9999).map(np.random.default_rng)
@@ -77,7 +83,9 @@ def test_imitation_losses_are_the_absolute_error_and_equation_7(rng):
     deviation, valid = rng.uniform(0.5, 2, 2), rng.random((4, 3)) < 0.6
     valid[0, 0] = True
     errors = [actions[i, t] - mean[i, t] for i, t in np.argwhere(valid)]
-    densities = [np.prod(np.exp(-(e**2) / (2 * deviation**2)) / (deviation * np.sqrt(2 * np.pi))) for e in errors]
+    densities = [
+        np.prod(np.exp(-(e**2) / (2 * deviation**2)) / (deviation * np.sqrt(2 * np.pi))) for e in errors
+    ]
     assert l1_loss(mean, actions, valid) == pytest.approx(np.abs(errors).mean(), rel=1e-5)
     likelihood = likelihood_loss(mean, np.log(deviation), actions, valid)
     assert likelihood == pytest.approx(-np.log(densities).mean(), rel=1e-5)

@@ -41,7 +41,10 @@ def test_each_task_has_several_sentences_of_its_own():
     sentences = [all_sentences(task) for task in TASKS]
     assert min(map(len, sentences)) >= 4
     assert len({text for own in sentences for text in own}) == sum(len(set(own)) for own in sentences)
-    assert [all_sentences(f"faucet-{verb}")[0] for verb in ("open", "close")] == ["open the faucet", "close the faucet"]
+    assert [all_sentences(f"faucet-{verb}")[0] for verb in ("open", "close")] == [
+        "open the faucet",
+        "close the faucet",
+    ]
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -16,7 +16,9 @@ from tests.support import assert_same_trees, run_python
 
 
 def run_toy(folder, *arguments, devices=1, check=True):
-    return run_python("-m", "tests.toy_run", folder, *arguments, check=check, JAX_NUM_CPU_DEVICES=str(devices))
+    return run_python(
+        "-m", "tests.toy_run", folder, *arguments, check=check, JAX_NUM_CPU_DEVICES=str(devices)
+    )
 
 
 def board_steps(folder):
@@ -75,5 +77,11 @@ def test_constants_stay_frozen_and_the_monitor_runs_on_time(tmp_path):
     config = dataclasses.replace(config, steps=11, weight_decay=0.5)
     constants = {"gain": np.full((1, 1), 3, np.float32)}
     monitor = Monitor(lambda variables: {"gain": variables["constants"]["gain"].item()}, every=4)
-    train(module, sample, config, seed=0, folder=tmp_path, description="", constants=constants, monitor=monitor)
-    assert {row["step"]: row["gain"] for row in read_metrics(tmp_path) if "gain" in row} == {4: 3, 8: 3, 11: 3}
+    train(
+        module, sample, config, seed=0, folder=tmp_path, description="", constants=constants, monitor=monitor
+    )
+    assert {row["step"]: row["gain"] for row in read_metrics(tmp_path) if "gain" in row} == {
+        4: 3,
+        8: 3,
+        11: 3,
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -29,7 +30,7 @@ def completion_errors(apply: Apply, sampler: ClipSampler, cropped: int, seed: in
             row[f"natural{suffix}"] = apply("natural_loss", batch._replace(tokens=prompter.tokens), True)
         _, segment = crop(batch.windows, batch.valid, batch.crop_starts, cropped)
         for name, guess in plain_guesses(batch, cropped).items():
-            row[name] = completion_loss(guess, segment.latents, segment.valid)
+            row[name] = completion_loss(jnp.asarray(guess), segment.latents, segment.valid)
         rows.append(row)
     names = [name for name in rows[0] if all(name in row for row in rows)]
     if not sampler.vocabulary:

@@ -27,7 +27,7 @@ def game_accuracy(apply: Apply, sampler: ClipSampler, seed: int) -> dict[str, An
     tasks = np.array([clip.task for clip in sampler.clips])
     content = np.array([clip.content for clip in sampler.clips])
     rivals = []
-    for target in targets:
+    for target in targets.tolist():
         others = cameras[target][content[cameras[target]] != content[target]]
         rivals.append(rng.choice(others, min(len(others), CLIPS_PER_ROUND - 1), replace=False))
 
@@ -39,7 +39,7 @@ def game_accuracy(apply: Apply, sampler: ClipSampler, seed: int) -> dict[str, An
 
     own = np.asarray(inverse_square_score(heard[:, None], seen))  # Target, reversed, shuffled.
     wins: dict[str, list[bool]] = {"accuracy": [], "same_task": [], "reversed": [], "shuffled": []}
-    for row, (target, others) in enumerate(zip(targets, rivals, strict=True)):
+    for row, (target, others) in enumerate(zip(targets.tolist(), rivals, strict=True)):
         scores = np.asarray(inverse_square_score(heard[row], seen[row_of[others], 0]))
         beats_others, beats_decoys = own[row, 0] > scores, own[row, 0] > own[row, 1:]
         wins["accuracy"].append(beats_others.all() and beats_decoys[valid[row]].all())
@@ -55,9 +55,7 @@ def game_accuracy(apply: Apply, sampler: ClipSampler, seed: int) -> dict[str, An
     }
 
 
-def _embed(
-    apply: Apply, sampler: ClipSampler, chosen: np.ndarray, rng: np.random.Generator
-) -> list[np.ndarray]:
+def _embed(apply: Apply, sampler: ClipSampler, chosen: np.ndarray, rng: np.random.Generator) -> list[Any]:
     blocks = []
     for first in range(0, len(chosen), _BLOCK):
         clips = sampler.gather(rng, np.resize(chosen[first : first + _BLOCK], _BLOCK)).clips

@@ -43,8 +43,9 @@ def curves_section(title: str, rows: Sequence[Mapping[str, float]]) -> Section:
 
 def game_section(game: Mapping[str, Any]) -> Section:
     text = (
-        f"From the discrete message alone, the listener picks one of {game['clips_per_round']} held-out clips "
-        "of one camera, or the target reversed or shuffled. The intervals are 95% and treat rounds as "
+        f"From the discrete message alone, the listener picks one of {game['clips_per_round']} "
+        "held-out clips of one camera, or the target reversed or shuffled. "
+        "Intervals are 95% and treat rounds as "
         f"independent, though they reuse {game['held_out_clips']} clips."
     )
     rows = [(_DISTRACTORS[name], rate(*wins)) for name, wins in game["wins"].items()]
@@ -77,8 +78,9 @@ def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
 def protocol(record: Record) -> str:
     when = {"any": "at any step", "last": "at the last step"}[record["rule"]]
     return (
-        f"An episode succeeds if the task is solved {when} of {record['horizon']}. Engine {record['engine']}, "
-        f"{record['camera']} camera, {record['image_size']} px, seed {record['seed']}. Intervals are Wilson's, 95%."
+        f"An episode succeeds if the task is solved {when} of {record['horizon']}. "
+        f"Engine {record['engine']}, {record['camera']} camera, {record['image_size']} px, "
+        f"seed {record['seed']}. Intervals are Wilson's, 95%."
     )
 
 

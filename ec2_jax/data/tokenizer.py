@@ -1,11 +1,10 @@
 """GPT-2's byte-pair encoding, through tiktoken."""
 
-import base64
 import dataclasses
 import functools
+import io
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import tiktoken
@@ -13,7 +12,6 @@ from jaxtyping import Int
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
 
-from ec2_jax import files
 from ec2_jax.data import hub
 from ec2_jax.errors import UserError
 
@@ -50,13 +48,14 @@ class Tokenizer:
             row[: len(ids)] = ids
         return batch
 
-    def save(self, path: Path) -> None:
-        path.write_bytes(b"\n".join(map(base64.b64encode, self.tokens)) + b"\n")
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        lengths = np.array([len(token) for token in self.tokens], np.int32)
+        return {"joined": np.frombuffer(b"".join(self.tokens), np.uint8), "lengths": lengths}
 
     @classmethod
-    def load(cls, path: Path) -> "Tokenizer":
-        with files.reading(path):
-            return cls(tuple(map(base64.b64decode, path.read_bytes().split())))
+    def from_arrays(cls, joined: np.ndarray, lengths: np.ndarray) -> "Tokenizer":
+        stream = io.BytesIO(joined.tobytes())
+        return cls(tuple(map(stream.read, lengths.tolist())))
 
 
 def named_tokenizer(name: str) -> Tokenizer:

@@ -36,7 +36,7 @@ def record(setup: Setup, start: Start, stride: int) -> Episode:
 
 def _attempt(setup: Setup, start: Start, stride: int) -> Episode | None:
     simulation = Simulation(setup, start)
-    expert = ENV_POLICY_MAP[f"{setup.task}-v3"]()
+    expert = ENV_POLICY_MAP[f"{setup.task}-v3"]()  # type: ignore[abstract]
     poses, proprio, actions, path = [], [], [], []
     solved_at = None
     for step in range(HORIZON + TAIL):

@@ -5,6 +5,7 @@ would run the user's script again. OpenGL lives only in them, whatever the user 
 """
 
 import atexit
+import collections
 import multiprocessing
 import os
 import queue
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ec2_jax.errors import UserError
@@ -93,7 +94,14 @@ def share_out(workers: Sequence[Worker], method: str, calls: Iterable[tuple[Any,
             idle.put(worker)
 
     with ThreadPoolExecutor(len(workers)) as threads:
-        yield from threads.map(call, calls)
+        # Only a few calls ahead: that bounds memory, and the wait after an interruption.
+        pending: collections.deque[Future[Any]] = collections.deque()
+        for arguments in calls:
+            pending.append(threads.submit(call, arguments))
+            if len(pending) > 2 * len(workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 POOL = Pool()  # Kept between calls, because a worker takes a second to start.

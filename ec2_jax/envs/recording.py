@@ -7,13 +7,11 @@ from ec2_jax.data.episodes import Episode
 from ec2_jax.envs.pool import POOL, share_out
 from ec2_jax.envs.setup import Setup, Start
 
-# A call stays within one task, so that few workers compile each scene, and lasts a few seconds.
-_FRAME_STRIDES_PER_CALL = 2
-
 
 def record_episodes(jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Iterator[Episode]:
     """One successful episode per job, in order. The worker count changes nothing."""
-    size = _FRAME_STRIDES_PER_CALL * stride
+    # A call stays within one task, so that few workers compile each scene, and lasts a few seconds.
+    size = 1 if stride == 1 else 20
     calls = []
     for _, group in itertools.groupby(jobs, lambda job: job[0].task):
         same_task = list(group)

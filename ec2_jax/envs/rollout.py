@@ -68,7 +68,7 @@ def roll_out(
         actions = as_chunks(actions, len(live))[:, : horizon - step]
         solved[live, step : step + actions.shape[1]] = engine.step(live, actions)
         step += actions.shape[1]
-        if rule == "any" and (done := solved[live].any(1)).any():
+        if rule == "any" and (done := np.asarray(solved[live].any(1))).any():
             live, state = live[~done], select_episodes(state, ~done)
             advance(int(done.sum()))
     advance(len(live))

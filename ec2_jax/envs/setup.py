@@ -8,7 +8,7 @@ import importlib.metadata
 import numpy as np
 
 from ec2_jax.envs.cameras import CAMERAS
-from ec2_jax.envs.tasks import check_task
+from ec2_jax.envs.tasks import TASKS
 from ec2_jax.errors import check_choice
 
 _SCENE_VERSION = 1  # Raise it when a change here alters the pixels or the physics.
@@ -22,8 +22,8 @@ class Setup:
     starts_from: str = ""  # A task in the same scene whose range of starts to use.
 
     def __post_init__(self) -> None:
-        check_task(self.task)
-        check_task(self.starts_from or self.task)
+        check_choice("task", self.task, TASKS)
+        check_choice("task", self.starts_from or self.task, TASKS)
         check_choice("camera", self.camera, CAMERAS)
 
 

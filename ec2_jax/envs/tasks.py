@@ -2,10 +2,9 @@
 
 import dataclasses
 
-from ec2_jax.errors import check_choice
-
 CONTROL_RATE = 80.0  # Steps a second.
 ACTION_SIZE = 4
+PROPRIO_SIZE = 4
 TEST_TASKS = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", "hammer")
 
 
@@ -96,7 +95,3 @@ TASKS = {
     "window-open": _task("{open|slide open} the window", "slide the window {open|to the <side>}"),
 }
 CORPUS_TASKS = tuple(name for name in TASKS if name not in TEST_TASKS)
-
-
-def check_task(name: str) -> None:
-    check_choice("task", name, TASKS)

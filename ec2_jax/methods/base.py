@@ -7,7 +7,6 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.config import ModelConfig
 from ec2_jax.data.batches import Batch
-from ec2_jax.errors import UserError
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -30,9 +29,7 @@ class Method(nn.Module):
         clips: Float[Array, "batch time latent"] | None = None,
     ) -> Any:
         """Sentences or clips as a tree of per-episode arrays, computed once per episode."""
-        raise UserError(
-            f"A model trained as {self.config.method!r} cannot carry a policy. Train one with `pretrain`."
-        )
+        raise NotImplementedError
 
     def features(
         self,

@@ -62,8 +62,10 @@ class EC2(Game):
         clips: Float[Array, "batch time latent"] | None = None,
     ) -> Cache:
         chex.assert_exactly_one_is_none(tokens, clips)
-        prompt = self.text_prompt(tokens) if clips is None else self.message_prompt(self.speak(clips))
-        return self.completer.read_prompt(prompt)
+        if tokens is not None:
+            return self.completer.read_prompt(self.text_prompt(tokens))
+        assert clips is not None
+        return self.completer.read_prompt(self.message_prompt(self.speak(clips)))
 
     def features(
         self,

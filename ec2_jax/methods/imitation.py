@@ -17,10 +17,12 @@ _VARIANCE_FLOOR = 1e-5  # Batch norm's usual epsilon. It also keeps a constant c
 
 
 class Inputs(NamedTuple):
-    """All that a head sees. The instruction reaches it only through `gpt`."""
+    """All that a head sees. The instruction reaches it only through the frozen GPT."""
 
     frame: Float[Any, "batch feature"]
     gpt: Float[Any, "batch dim"]
+    # The GPT's output when shown no frame. In `gpt` the frames all but drown the instruction.
+    prompt: Float[Any, "batch dim"]
     proprio: Float[Any, "batch proprio"]
 
 
@@ -55,7 +57,7 @@ class Imitation(nn.Module):
         config = self.config
         x = self._standardise(batch.inputs, by_batch=config.batch_norm)
         mean, log_deviation = self.head(x)
-        action = self.get_variable("constants", "action")
+        action = self.variables["constants"]["action"]
         target = (batch.actions - action["mean"]) / jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
         error = l1_loss(mean, target, batch.valid)
         loss = error if config.loss == "l1" else likelihood_loss(mean, log_deviation, target, batch.valid)
@@ -64,7 +66,7 @@ class Imitation(nn.Module):
     def act(self, inputs: Inputs) -> Float[Array, "batch chunk action"]:
         """The mean action, in the demonstrations' units and within their range."""
         mean, _ = self.head(self._standardise(inputs, by_batch=False))
-        action = self.get_variable("constants", "action")
+        action = self.variables["constants"]["action"]
         actions = action["mean"] + mean * jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
         return jnp.clip(actions, action["low"], action["high"])
 
@@ -73,6 +75,9 @@ class Imitation(nn.Module):
         parts = []
         for name, x in inputs._asdict().items():
             if scale := getattr(self.config, f"{name}_scale"):
-                moments = {} if by_batch else self.get_variable("constants", name)
+                moments = {} if by_batch else self.variables["constants"][name]
+                if name == "prompt":
+                    # Already of unit size. With one task, scaling would magnify mere paraphrase.
+                    moments = {**moments, "variance": 1.0}
                 parts.append(scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments))
         return jnp.concatenate(parts, axis=-1)

@@ -1,7 +1,6 @@
 """Finds the methods, speakers and listeners that a config names."""
 
 import inspect
-import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from ec2_jax.config import ModelConfig
 from ec2_jax.errors import UserError
+from ec2_jax.methods.base import Method
 
 # Each role's base class and built-in choices.
 _ROLES = {
@@ -38,6 +38,11 @@ def resolve(config: ModelConfig, role: str) -> Any:
     return found
 
 
+def check_carries_policy(config: ModelConfig) -> None:
+    if resolve(config, "method").encode_instruction is Method.encode_instruction:
+        raise UserError(f"The method {config.method!r} cannot carry a policy. Train a model with `pretrain`.")
+
+
 def user_sources(config: ModelConfig) -> dict[str, Path]:
     """The files that define the config's own classes and their bases, by module."""
     modules = {base.__module__ for role in _ROLES for base in resolve(config, role).__mro__}
@@ -46,4 +51,4 @@ def user_sources(config: ModelConfig) -> dict[str, Path]:
         for name in sorted(modules)
         if name.split(".")[0] not in ("ec2_jax", "flax")
     }
-    return {name: Path(path) for name, path in paths.items() if path and os.path.isfile(path)}
+    return {name: Path(path) for name, path in paths.items() if path and Path(path).is_file()}

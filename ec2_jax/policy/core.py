@@ -16,7 +16,7 @@ from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
 from ec2_jax.policy.backbone import block_size
 from ec2_jax.policy.blocks import in_blocks
-from ec2_jax.policy.model import Instruction, Model, call
+from ec2_jax.policy.model import Encoded, Instruction, Model, call
 
 
 @settings
@@ -35,7 +35,7 @@ class Card:
 
 
 class State(NamedTuple):
-    instruction: Any  # Encoded once; for EC², the prompt's keys and values.
+    instruction: Encoded
     latents: Float[np.ndarray, "batch look latent"]  # The latest looks, oldest first.
     seen: Bool[np.ndarray, "batch look"]
 
@@ -90,8 +90,10 @@ class BatchedPolicy:
         latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
         seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
         history = -1 - self._lags
-        gpt = self.model.features(state.instruction, latents[:, history], seen[:, history], block)
-        return State(state.instruction, latents, seen), Inputs(frame, gpt, np.asarray(proprio, np.float32))
+        gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
+        return State(state.instruction, latents, seen), Inputs(
+            frame, gpt, state.instruction.alone, np.asarray(proprio, np.float32)
+        )
 
     @functools.cached_property
     def _lags(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from ec2_jax.policy.core import Card, history_lags
 from ec2_jax.policy.model import Instruction, Model
 
 PROMPTS_PER_FRAME = 6
+_COPIES_OF_A_VIDEO = 8
 _BLOCK = 64
 
 
@@ -25,7 +26,7 @@ class Demonstration:
     proprio: Float[np.ndarray, "time proprio"]
     actions: Float[np.ndarray, "time action"]
 
-    def as_video(self, model: Model) -> Instruction:
+    def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
 
@@ -34,47 +35,50 @@ class ExampleSampler:
 
     def __init__(self, model: Model, card: Card, demonstrations: Sequence[Demonstration], seed: int) -> None:
         rng = np.random.default_rng(seed)
-        instructions, allowed = instruction_choices(model, card, demonstrations)
+        instructions, allowed = instruction_choices(model, card, demonstrations, rng)
         encoded = model.encode_instructions(instructions)
         lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
-        gpt, chunks, valid = [], [], []
-        for demonstration, choices in zip(demonstrations, allowed, strict=True):
+        def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
             steps = np.arange(len(demonstration.actions))[:, None]
             times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
-            prompts = rng.choice(choices, len(times))
             history = model.latents(demonstration.features)[np.maximum(times, 0)]
-            chosen = jax.tree.map(lambda leaf, prompts=prompts: leaf[prompts], encoded)
-            gpt.append(
-                model.features(chosen, history, times >= 0, _BLOCK).reshape(len(steps), PROMPTS_PER_FRAME, -1)
-            )
+            prompts = rng.choice(choices, len(times))
+            chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
+            gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
+            gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
             ahead = steps + np.arange(card.head.chunk)
-            chunks.append(demonstration.actions[np.minimum(ahead, len(steps) - 1)])
-            valid.append(ahead < len(steps))
+            return Examples(
+                Inputs(demonstration.features, gpt, alone, demonstration.proprio),
+                demonstration.actions[np.minimum(ahead, len(steps) - 1)],
+                ahead < len(steps),
+            )
 
-        frames, proprio = (
-            np.concatenate([getattr(d, name) for d in demonstrations]) for name in ("features", "proprio")
-        )
-        self.examples = Examples(
-            Inputs(frames, np.concatenate(gpt), proprio), np.concatenate(chunks), np.concatenate(valid)
-        )
+        self.examples = jax.tree.map(lambda *x: np.concatenate(x), *map(examples, demonstrations, allowed))
         self.statistics = statistics(self.examples.inputs, self.examples.actions[:, 0])
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:
-        (frames, gpt, proprio), actions, valid = self.examples
+        (frame, gpt, prompt, proprio), actions, valid = self.examples
         rows, prompts = rng.integers(len(actions), size=size), rng.integers(PROMPTS_PER_FRAME, size=size)
-        return Examples(Inputs(frames[rows], gpt[rows, prompts], proprio[rows]), actions[rows], valid[rows])
+        inputs = Inputs(frame[rows], gpt[rows, prompts], prompt[rows, prompts], proprio[rows])
+        return Examples(inputs, actions[rows], valid[rows])
 
 
 def instruction_choices(
-    model: Model, card: Card, demonstrations: Sequence[Demonstration]
+    model: Model, card: Card, demonstrations: Sequence[Demonstration], rng: np.random.Generator
 ) -> tuple[list[Instruction], list[list[int]]]:
     """The instructions, and which may prompt each demonstration. Its own video never does."""
     owned: list[tuple[int, Instruction]]
     if card.modality == "text":
         owned = [(owner, text) for owner, d in enumerate(demonstrations) for text in d.sentences]
     else:
-        owned = [(owner, d.as_video(model)) for owner, d in enumerate(demonstrations)]
+        # Noisy copies get other messages, so the head meets more of the ways to say its task.
+        videos = [d.as_video(model) for d in demonstrations]
+        owned = [
+            (owner, video + card.head.video_noise * rng.standard_normal(video.shape, np.float32))
+            for owner, video in enumerate(videos)
+            for _ in range(_COPIES_OF_A_VIDEO if card.head.video_noise else 1)
+        ]
 
     allowed = []
     for index, demonstration in enumerate(demonstrations):

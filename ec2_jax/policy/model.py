@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -26,6 +26,13 @@ from ec2_jax.policy.tensors import load_tree, save_tree
 Instruction = str | Float[np.ndarray, "time latent"]
 
 _TOKEN_MULTIPLE = 16  # Sentences of like length share one compiled program.
+
+
+class Encoded(NamedTuple):
+    """Instructions, each worked out once for its whole episode."""
+
+    state: Any  # The method's own; for EC², the prompt's keys and values.
+    alone: Float[np.ndarray, "batch dim"]  # The features when no frame is shown.
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -58,23 +65,26 @@ class Model:
         # Row by row, because BLAS rounds a row differently in batches of different sizes.
         return self.whitening(features[:, None])[:, 0]
 
-    def encode_instructions(self, instructions: Sequence[Instruction]) -> Any:
-        """All sentences or all videos, as a tree of arrays with a row for each."""
+    def encode_instructions(self, instructions: Sequence[Instruction]) -> Encoded:
+        """Takes all sentences or all videos."""
         texts = [text for text in instructions if isinstance(text, str)]
         if texts:
             arguments: Any = (self.tokenizer.encode_batch(texts, _TOKEN_MULTIPLE), None)
         else:
             arguments = (None, np.stack(instructions))
-        return in_blocks(functools.partial(self.apply, "encode_instruction"), 1, *arguments)
+        state = in_blocks(functools.partial(self.apply, "encode_instruction"), 1, *arguments)
+        unseen = np.zeros((len(instructions), self.config.visible_frames), bool)
+        blank = np.zeros((*unseen.shape, self.config.latent_dim), np.float32)
+        return Encoded(state, self.features(state, blank, unseen, block=1))
 
     def features(
         self,
-        encoded: Any,
+        state: Any,
         history: Float[np.ndarray, "batch visible latent"],
         valid: Bool[np.ndarray, "batch visible"],
         block: int,
     ) -> Float[np.ndarray, "batch dim"]:
-        return in_blocks(functools.partial(self.apply, "features"), block, encoded, history, valid)
+        return in_blocks(functools.partial(self.apply, "features"), block, state, history, valid)
 
     def apply(self, name: str, *arguments: Any) -> Any:
         return call(self.method, name, self._device_variables, *arguments)
@@ -86,10 +96,13 @@ class Model:
     def save(self, folder: Path) -> None:
         with files.atomically(folder) as partial:
             partial.mkdir()
-            tensors = {"variables": self.variables, "whitening": self.whitening._asdict()}
+            tensors = {
+                "variables": self.variables,
+                "whitening": self.whitening._asdict(),
+                "tokenizer": self.tokenizer.to_arrays(),
+            }
             save_tree(partial / "model.safetensors", tensors)
             save_tree(partial / "backbone.safetensors", self.backbone.weights)
-            self.tokenizer.save(partial / "tokens.txt")
             # Only the name of a weights file: its folder is no business of whoever gets the model.
             backbone = dataclasses.replace(
                 self.backbone.config, weights=Path(self.backbone.config.weights).name
@@ -117,5 +130,5 @@ def load_model(path: files.PathLike) -> Model:
                 from_dict(BackboneConfig, description["backbone"]), load_tree(folder / "backbone.safetensors")
             ),
             Whitening(**tensors["whitening"]),
-            Tokenizer.load(folder / "tokens.txt"),
+            Tokenizer.from_arrays(**tensors["tokenizer"]),
         )

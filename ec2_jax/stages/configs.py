@@ -1,8 +1,9 @@
 """Each command's whole config. Importing this costs no JAX, so mistakes are named at once."""
 
+from collections.abc import Collection
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 
 from ec2_jax.config import (
     BackboneConfig,
@@ -20,10 +21,16 @@ from ec2_jax.config import (
     to_dict,
 )
 from ec2_jax.envs.cameras import CAMERAS
-from ec2_jax.envs.tasks import TEST_TASKS, check_task
+from ec2_jax.envs.tasks import TASKS, TEST_TASKS
 from ec2_jax.errors import UserError, check_choice
 
-_HEAD_TRAINING = TrainingConfig(steps=4000, batch_size=128, clip_norm=0, log_every=250, checkpoint_every=5000)
+_CHOICES: dict[str, tuple[str, Collection[str]]] = {
+    **dict.fromkeys(("tasks", "corpus.tasks", "demonstrations.starts_from"), ("task", TASKS)),
+    **dict.fromkeys(("camera", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
+}
+_HEAD_TRAINING = TrainingConfig(
+    steps=2000, batch_size=128, learning_rate=1e-3, clip_norm=0, log_every=250, checkpoint_every=5000
+)
 
 
 @settings
@@ -32,18 +39,15 @@ class CommandConfig:
     workers: NonNegativeInt = 0  # Simulation processes; 0 is one per core.
 
     def __post_init__(self) -> None:
-        for key, value in flatten(to_dict(self)).items():
-            names = value if isinstance(value, tuple) else [value] if value else []
-            field = key.rpartition(".")[2]
-            for name in names:
-                if field in ("tasks", "starts_from"):
-                    check_task(name)
-                elif field in ("camera", "cameras"):
-                    check_choice("camera", name, CAMERAS)
-                else:
-                    continue
-                if names.count(name) > 1:
-                    raise UserError(f"{key} names {name} twice. Name it once.")
+        values = flatten(to_dict(self))
+        for key in _CHOICES.keys() & values.keys():
+            value = values[key]
+            if value or key == "demonstrations.camera":  # The others may be left empty.
+                names = value if isinstance(value, tuple) else (value,)
+                for name in names:
+                    check_choice(_CHOICES[key][0], name, _CHOICES[key][1])
+                    if names.count(name) > 1:
+                        raise UserError(f"{key} names {name} twice. Name it once.")
 
 
 @settings
@@ -66,15 +70,19 @@ class PretrainConfig(CommandConfig):
 @settings
 class GameConfig(PretrainConfig):
     model: ModelConfig = ModelConfig(method="game")
-    training: TrainingConfig = TrainingConfig(steps=5000)
+    training: TrainingConfig = TrainingConfig(steps=3000, learning_rate=1e-3)
 
 
 @settings
-class FitConfig(CommandConfig):
+class ScoringConfig(CommandConfig):
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+
+@settings
+class FitConfig(ScoringConfig):
     demonstrations: DemonstrationConfig = DemonstrationConfig()
     policy: PolicyConfig = PolicyConfig()
     fitting: TrainingConfig = _HEAD_TRAINING
-    evaluation: EvaluationConfig = EvaluationConfig()
     evaluate_every: NonNegativeInt = 0  # Steps between rollouts while a head trains; 0 is never.
 
 
@@ -87,7 +95,7 @@ class FewShotConfig(FitConfig):
 
 
 @settings
-class EvaluateConfig(CommandConfig):
+class EvaluateConfig(ScoringConfig):
     policy_path: str = ""
     # Left empty, these four are the policy's own.
     tasks: tuple[str, ...] = ()
@@ -95,9 +103,15 @@ class EvaluateConfig(CommandConfig):
     video: str = ""
     camera: str = ""
     evaluation: EvaluationConfig = EvaluationConfig(episodes=50)
-    batch_size: PositiveInt = 256  # Episodes in flight.
 
 
 @settings
 class DemoConfig(PretrainConfig, FitConfig):
     tasks: Names = TEST_TASKS  # Each gets a policy for each kind of instruction.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.demonstrations.count < 2:
+            raise UserError(
+                "demonstrations.count is 1, but a video policy needs two: one instructs the other."
+            )

@@ -20,7 +20,7 @@ from ec2_jax.stages.cache import cached
 
 _RECORDING_CODE = ("envs/*.py", "data/episodes.py", "data/rlds.py")
 _FEATURE_CODE = ("data/features.py", "data/video.py", "models/resnet.py", "policy/backbone.py")
-_INSTRUCTION_VIDEOS = 4
+_INSTRUCTION_VIDEOS = 10
 
 
 def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:

@@ -8,23 +8,24 @@ from pathlib import Path
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Section
 from ec2_jax.config import Modality
-from ec2_jax.envs.setup import Setup
+from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
 from ec2_jax.stages.configs import DemoConfig, FewShotConfig, FitConfig
 from ec2_jax.stages.evaluate import Scored, remembered
 from ec2_jax.stages.few_shot import fit_policy, online_successes
 from ec2_jax.stages.pretrain import pretrain
-from ec2_jax.stages.scoring import score
+from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
 
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
 _FAUCETS = ("faucet-open", "faucet-close")
-_FAUCET_STARTS = "faucet-close"  # The wider range, which contains the other.
+_FAUCET_STARTS = "faucet-open"  # Its range lies within the other's, so both tasks have it upstream.
 
 
 @stage
 def run(config: DemoConfig, workdir: Path) -> Outcome:
+    check_carries_policy(config.model)
     pretraining = pretrain(config, workdir)
     demo = _Demo(config, workdir)
     parts = [demo.test_tasks(), demo.faucets(), pretraining]
@@ -52,7 +53,7 @@ class _Demo:
             for task in self.config.tasks:
                 name = f"{task}/{modality}"
                 policy = self._fit(name, [task], modality, starts_from)
-                results[modality].append(self._score(name, policy, task, task, starts_from))
+                results[modality].append(self._score(name, policy, task, task))
                 best.append(online_successes(self.workdir / "fits" / name).get("success_best", 0))
             successes, episodes = sections.pooled([result.record for result in results[modality]])
             summary[f"success_{modality}"] = successes / episodes
@@ -80,7 +81,7 @@ class _Demo:
         for modality, name in zip(_MODALITIES, ("faucet", "faucet-video"), strict=True):
             policy = self._fit(name, _FAUCETS, modality, _FAUCET_STARTS)
             results = {
-                (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told, _FAUCET_STARTS)
+                (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told)
                 for task, told in itertools.product(_FAUCETS, repeat=2)
             }
             rates = []
@@ -104,16 +105,14 @@ class _Demo:
         )
 
     def _fit(self, name: str, tasks: Sequence[str], modality: Modality, starts_from: str) -> BatchedPolicy:
-        shared = {field.name: getattr(self.config, field.name) for field in dataclasses.fields(FitConfig)}  # type: ignore[arg-type]
+        shared = {field.name: getattr(self.config, field.name) for field in dataclasses.fields(FitConfig)}
         shared["demonstrations"] = dataclasses.replace(self.config.demonstrations, starts_from=starts_from)
         config = FewShotConfig(**shared, tasks=tuple(tasks), instruction=modality)
         self.policies.append(self.workdir / "policies" / name)
         return fit_policy(config, self.model, self.workdir / "fits" / name, self.policies[-1])
 
-    def _score(self, name: str, policy: BatchedPolicy, task: str, told: str, starts_from: str) -> Scored:
-        config = self.config
-        setup = Setup(task, config.demonstrations.camera, config.demonstrations.image_size, starts_from)
-        protocol = config.evaluation, config.seed, config.workers
+    def _score(self, name: str, policy: BatchedPolicy, task: str, told: str) -> Scored:
+        setup, instructions = own_setup(policy, task), policy.instructions[told]
         return remembered(
-            self.workdir, name, score, policy, setup, *protocol, policy.instructions[told], films=1
+            self.workdir, name, lambda: score(policy, setup, self.config, instructions, films=1)
         )

@@ -32,7 +32,8 @@ def gather(config: FewShotConfig, model: Model) -> Lessons:
     else:
         sources = [datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS]
 
-    cards, demonstrations = {}, []
+    cards: dict[str, dict[str, Any]] = {}
+    demonstrations = []
     for dataset in sources:
         chosen = _choose(dataset, config)
         cards |= {episode.id: _conditions(episode) for episode in chosen.values()}

@@ -1,6 +1,7 @@
 """`evaluate`: rolls an exported policy out and scores it."""
 
 import base64
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +9,9 @@ from typing import Any, NamedTuple
 from ec2_jax import files
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Card, Section
-from ec2_jax.envs.setup import Setup
 from ec2_jax.policy.export import import_policy
 from ec2_jax.stages.configs import EvaluateConfig
-from ec2_jax.stages.scoring import Evaluation, own_instructions, score
+from ec2_jax.stages.scoring import Evaluation, own_instructions, own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
 
 _FILMS = 4
@@ -30,26 +30,15 @@ def run(config: EvaluateConfig, workdir: Path) -> Outcome:
         if config.text or config.video
         else None
     )
-    setups = {
-        Setup(task, config.camera or policy.card.camera, policy.card.image_shape[0]): given
-        or own_instructions(policy, task)
+    view = {"camera": config.camera} if config.camera else {}
+    # All are checked before the first is scored.
+    plans = [
+        (own_setup(policy, task, **view), given or own_instructions(policy, task))
         for task in config.tasks or policy.instructions
-    }
+    ]
     results = [
-        remembered(
-            workdir,
-            setup.task,
-            score,
-            policy,
-            setup,
-            config.evaluation,
-            config.seed,
-            config.workers,
-            instructions,
-            config.batch_size,
-            films=_FILMS,
-        )
-        for setup, instructions in setups.items()
+        remembered(workdir, setup.task, functools.partial(score, policy, setup, config, instructions, _FILMS))
+        for setup, instructions in plans
     ]
     records = [result.record for result in results]
     successes, episodes = sections.pooled(records)
@@ -60,13 +49,11 @@ def run(config: EvaluateConfig, workdir: Path) -> Outcome:
     return Outcome({"success_rate": successes / episodes}, {"evaluations": records}, shown)
 
 
-def remembered(
-    workdir: Path, name: str, function: Callable[..., Evaluation], *arguments: Any, **options: Any
-) -> Scored:
+def remembered(workdir: Path, name: str, evaluate: Callable[[], Evaluation]) -> Scored:
     """Keeps each evaluation as it finishes, so that a resumed run does not repeat it."""
     path = workdir / "evaluations" / f"{name}.json"
     if not path.exists():
-        evaluation = function(*arguments, **options)
+        evaluation = evaluate()
         films = [base64.b64encode(film).decode() for film in evaluation.films()]
         files.write_json(path, "results", {"record": evaluation.record(), "films": films})
     kept = files.read_json(path, "results")

@@ -7,15 +7,15 @@ import numpy as np
 
 from ec2_jax.analysis.report import Section
 from ec2_jax.analysis.sections import curves_section
-from ec2_jax.envs.setup import Setup
 from ec2_jax.methods.imitation import Imitation
+from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.examples import ExampleSampler
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
 from ec2_jax.stages.configs import FewShotConfig
 from ec2_jax.stages.demonstrations import gather
-from ec2_jax.stages.scoring import score
+from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
 from ec2_jax.training.loop import Monitor, train
 from ec2_jax.training.metrics import read_metrics
@@ -28,8 +28,9 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     rows = read_metrics(workdir)
     summary = {"action_error": rows[-1]["action_error"], **online_successes(workdir)}
     text = (
-        f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, instructed by "
-        f"{policy.card.modality}. The action error is on those demonstrations, in standard deviations."
+        f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
+        f"instructed by {policy.card.modality}. "
+        "The action error is on those demonstrations, in standard deviations."
     )
     table = [
         ("Figure", "Value"),
@@ -46,19 +47,13 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
 def fit_policy(config: FewShotConfig, model: Model, folder: Path, destination: Path) -> BatchedPolicy:
     """Trains in `folder` and exports the final head, unless `destination` already holds it."""
     if not destination.exists():
-        model.encode_instructions(["a"])  # A model that cannot carry a policy says so before any recording.
+        check_carries_policy(model.config)
         card, demonstrations, instructions = gather(config, model)
         sampler = ExampleSampler(model, card, demonstrations, config.seed)
 
         def success(variables: dict[str, Any]) -> dict[str, float]:
             policy = BatchedPolicy(model, card, variables, instructions)
-            setups = [
-                Setup(task, card.camera, card.image_shape[0], config.demonstrations.starts_from)
-                for task in instructions
-            ]
-            results = [
-                score(policy, setup, config.evaluation, config.seed, config.workers) for setup in setups
-            ]
+            results = [score(policy, own_setup(policy, task), config) for task in instructions]
             return {"success_rate": float(np.mean([result.success_rate for result in results]))}
 
         variables = train(

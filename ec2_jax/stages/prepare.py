@@ -34,6 +34,6 @@ def run(config: PrepareConfig, workdir: Path) -> Outcome:
             cards.append(episode_card(episode))
         counts[episode.task] += 1
         frames += len(episode)
-    text = f"{counts.total()} episodes, {frames} frames. The first of each task, with one of its templated sentences:"
+    text = f"{counts.total()} episodes, {frames} frames. Each task's first, with a templated sentence:"
     summary = {"episodes": counts.total(), "frames": frames}
     return Outcome(summary, {"tasks": counts}, [Section("The dataset", text, cards=cards)], [destination])

@@ -55,6 +55,8 @@ _PAPER_RECIPE = {
     "policy.frame_scale": 0.0,
     "policy.proprio_scale": 1.0,
     "policy.gpt_scale": 1.0,
+    "policy.prompt_scale": 0.0,
+    "policy.video_noise": 0.0,
     "fitting.steps": 20_000,
     "fitting.batch_size": 32,
     "fitting.learning_rate": 1e-3,
@@ -84,7 +86,7 @@ _PAPER_PROTOCOL = {
 PRESETS: dict[str, Values] = {
     "default": {},
     "smoke": _SMOKE,
-    "demo": {"corpus.clips_per_task": 20, "training.steps": 1200, "evaluation.episodes": 20},
+    "demo": {"corpus.clips_per_task": 20, "training.steps": 1000, "evaluation.episodes": 20},
     "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "evaluation.episodes": 16},
     "paper_recipe": _PAPER_RECIPE,
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},

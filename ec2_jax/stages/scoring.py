@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from ec2_jax.analysis.statistics import wilson_interval
-from ec2_jax.config import DemonstrationConfig, EvaluationConfig, Rule, from_dict
+from ec2_jax.config import DemonstrationConfig, Rule, from_dict
 from ec2_jax.data.video import Video, encode_mp4
 from ec2_jax.envs.engine import mujoco_engine
 from ec2_jax.envs.rollout import FILM_STRIDE, Look, Rollout, as_chunks, roll_out, select_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
-from ec2_jax.envs.tasks import CONTROL_RATE
+from ec2_jax.envs.tasks import ACTION_SIZE, CONTROL_RATE, PROPRIO_SIZE
 from ec2_jax.errors import UserError
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Instruction
 from ec2_jax.policy.streaming import Policy
 from ec2_jax.progress import progress_bar
-from ec2_jax.stages.configs import EvaluateConfig
+from ec2_jax.stages.configs import ScoringConfig
 
 Function = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -81,7 +81,7 @@ def evaluate(
     horizon: int | None = None,
     rule: Rule | None = None,
     image_size: int | None = None,
-    starts_from: str = "",
+    starts_from: str | None = None,
     workers: int = 0,
     batch_size: int = 256,
     films: int = 0,
@@ -92,47 +92,36 @@ def evaluate(
     per episode, or a chunk of them. `workers` and `batch_size` change no outcome. The first
     `films` episodes keep their frames.
     """
-    protocol = {"episodes": episodes, "engine": engine, "horizon": horizon, "rule": rule}
+    protocol = {
+        "episodes": episodes,
+        "engine": engine,
+        "horizon": horizon,
+        "rule": rule,
+        "batch_size": batch_size,
+    }
     protocol = {name: value for name, value in protocol.items() if value is not None}
-    config = from_dict(
-        EvaluateConfig, {"seed": seed, "workers": workers, "batch_size": batch_size, "evaluation": protocol}
-    )
+    config = from_dict(ScoringConfig, {"seed": seed, "workers": workers, "evaluation": protocol})
+    view = {"camera": camera, "image_size": image_size, "starts_from": starts_from}
+    view = {name: value for name, value in view.items() if value is not None}
     if isinstance(policy, Policy):
-        card = policy.card
-        setup = Setup(task, camera or card.camera, image_size or card.image_shape[0], starts_from)
         given = None if text is None and video is None else [policy.batched.instruction(text, video)]
-        return score(
-            policy.batched,
-            setup,
-            config.evaluation,
-            config.seed,
-            config.workers,
-            given,
-            config.batch_size,
-            films,
-        )
+        return score(policy.batched, own_setup(policy.batched, task, **view), config, given, films)
     if not callable(policy) or text is not None or video is not None:
         raise UserError(
             "Pass what load_policy returns, or a function (images, proprio) -> actions with no text or video."
         )
-    view = from_dict(DemonstrationConfig, {"camera": camera or "left", "image_size": image_size or 128})
-    setup = Setup(task, view.camera, view.image_size, starts_from)
-    return score(
-        policy, setup, config.evaluation, config.seed, config.workers, None, config.batch_size, films
-    )
+    return score(policy, _setup(task, view), config, None, films)
 
 
 def score(
     policy: BatchedPolicy | Function,
     setup: Setup,
-    protocol: EvaluationConfig,
-    seed: int,
-    workers: int,
+    config: ScoringConfig,
     instructions: Sequence[Instruction] | None = None,
-    batch_size: int = 256,
     films: int = 0,
 ) -> Evaluation:
     """Episodes take turns through `instructions`, which default to the policy's own for the task."""
+    protocol, seed = config.evaluation, config.seed
     starts = [Start(Purpose.EVALUATION, seed, index) for index in range(protocol.episodes)]
     look: Look
     if isinstance(policy, BatchedPolicy):
@@ -140,7 +129,7 @@ def score(
         mismatches = _mismatches(policy, setup)
         turns = np.arange(len(starts)) % len(instructions)
         look, state = policy.look, select_episodes(policy.init(instructions), turns)
-        words = [_in_words(instructions[turn], turn) for turn in turns]
+        words = [_in_words(instructions[turn], turn) for turn in turns.tolist()]
     else:
         look, state = _steady_batch(policy), np.arange(len(starts))
         mismatches, words = [], [""] * len(starts)
@@ -149,11 +138,11 @@ def score(
 
     rollouts: list[Rollout] = []
     with (
-        mujoco_engine(workers, min(batch_size, len(starts))) as engine,
+        mujoco_engine(config.workers, min(protocol.batch_size, len(starts))) as engine,
         progress_bar(f"Evaluating {setup.task}", len(starts)) as bar,
     ):
-        for first in range(0, len(starts), batch_size):
-            batch = slice(first, first + batch_size)
+        for first in range(0, len(starts), protocol.batch_size):
+            batch = slice(first, first + protocol.batch_size)
             rollouts += roll_out(
                 engine,
                 setup,
@@ -168,6 +157,24 @@ def score(
     return Evaluation(
         setup, seed, protocol.engine, protocol.horizon, protocol.rule, mismatches, rollouts, words
     )
+
+
+def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
+    """The camera, image size and starts of the policy's demonstrations, but for `changes`."""
+    card = policy.card
+    if (card.action_size, card.proprio_size) != (ACTION_SIZE, PROPRIO_SIZE):
+        raise UserError(
+            f"The policy has {card.action_size} actions and {card.proprio_size} proprioceptive values, but "
+            f"MetaWorld has {ACTION_SIZE} and {PROPRIO_SIZE}. Fit it on MetaWorld demonstrations."
+        )
+    starts_from = card.simulator.get("starts_from", "") if task in policy.instructions else ""
+    own = {"camera": card.camera, "image_size": card.image_shape[0], "starts_from": starts_from}
+    return _setup(task, own | changes)
+
+
+def _setup(task: str, view: dict[str, Any]) -> Setup:
+    checked = from_dict(DemonstrationConfig, view)
+    return Setup(task, checked.camera, checked.image_size, checked.starts_from)
 
 
 def own_instructions(policy: BatchedPolicy, task: str) -> list[Instruction]:

@@ -17,7 +17,7 @@ import jax
 
 from ec2_jax import __version__, files
 from ec2_jax.analysis.report import Section, render_report
-from ec2_jax.config import flatten, to_dict
+from ec2_jax.config import flatten, from_dict, to_dict
 from ec2_jax.errors import UserError
 from ec2_jax.methods import plugins
 from ec2_jax.training import metrics
@@ -31,7 +31,7 @@ _OUTPUTS = (
     *("dataset", "model", "policy", "policies", "fits", "evaluations"),
 )
 _PATH_SETTINGS = ("data", "model_path", "policy_path", "video", "backbone.weights")
-_FREE_SETTINGS = ("workers", "batch_size")  # They change no result.
+_FREE_SETTINGS = ("workers", "evaluation.batch_size")  # They change no result.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "mujoco", "metaworld")
 
 
@@ -50,9 +50,7 @@ def stage(body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.Pa
     @functools.wraps(body)
     def run(config: Config, workdir: files.PathLike) -> Results:
         folder = Path(workdir).expanduser().absolute()
-        with _claimed(
-            folder, {"command": command, "config": to_dict(config), "inputs": _input_digests(config)}
-        ):
+        with _claimed(folder, command, config):
             if not _is_finished(folder):
                 began = time.monotonic()
                 _write(folder, command, config, body(config, folder), time.monotonic() - began)
@@ -82,7 +80,8 @@ def _input_digests(config: Any) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _claimed(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
+def _claimed(folder: Path, command: str, config: Any) -> Iterator[None]:
+    identity = {"command": command, "config": to_dict(config), "inputs": _input_digests(config)}
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
@@ -94,7 +93,7 @@ def _claimed(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
         if path.exists():
             before = files.read_json(path, "config")
             # A run that stopped before it made anything leaves the directory free.
-            if outputs and (changes := _differences(before, json.loads(json.dumps(identity)))):
+            if outputs and (changes := _differences(before, identity, type(config))):
                 raise UserError(
                     f"{folder} holds another run: {'; '.join(changes)}. Choose another --workdir."
                 )
@@ -107,15 +106,16 @@ def _claimed(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
         yield
 
 
-def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type) -> list[str]:
     if before["command"] != now["command"]:
         return [f"the command was {before['command']}, now {now['command']}"]
-    old, new = flatten(before["config"]), flatten(now["config"])
+    # Through the schema, which fills in the settings that an earlier release did not have.
+    old, new = flatten(to_dict(from_dict(schema, before["config"]))), flatten(now["config"])
     # An input is its content, so it may move.
     settings = [key for key in new if key not in _FREE_SETTINGS and key not in now["inputs"]]
     inputs = {**before["inputs"], **now["inputs"]}
     return [
-        *(f"{key} was {old.get(key)!r}, now {new[key]!r}" for key in settings if old.get(key) != new[key]),
+        *(f"{key} was {old[key]!r}, now {new[key]!r}" for key in settings if old[key] != new[key]),
         *(f"{key} has changed" for key in inputs if before["inputs"].get(key) != now["inputs"].get(key)),
     ]
 

@@ -1,0 +1,198 @@
+"""The smoke demo, and the Python interface on what it leaves."""
+
+import base64
+import io
+import json
+import re
+import shutil
+
+import av
+import numpy as np
+import pytest
+
+import ec2_jax
+from ec2_jax.config import DemonstrationConfig
+from ec2_jax.data.video import encode_mp4
+from ec2_jax.envs.setup import Purpose, Setup, Start
+from ec2_jax.envs.simulation import Simulation
+from ec2_jax.stages import datasets
+from ec2_jax.stages.scoring import MismatchWarning
+from tests.support import read_results, run_command, run_here, run_python
+
+SENTENCE = "open the drawer"
+
+
+@pytest.fixture
+def policy(demo):
+    return ec2_jax.load_policy(demo / "policies/drawer-open/text")
+
+
+@pytest.fixture(scope="module")
+def episode():
+    return datasets.demonstrations("drawer-open", DemonstrationConfig(count=2, image_size=32), 0, 0)[0]
+
+
+def modified_times(*folders):
+    return {path: path.stat().st_mtime_ns for folder in folders for path in folder.rglob("[!.]*")}
+
+
+def test_the_demo_learns_and_records_how(demo):
+    results = read_results(demo)
+    summary = results["summary"]
+    assert summary["accuracy_reversed"] > 0.9
+    assert summary["completion_emergent"] < summary["completion_interpolate"]
+    assert summary["completion_natural"] < summary["completion_repeat"]
+    for modality in ("text", "video"):
+        (record,) = results["evaluations"][modality]
+        assert summary[f"success_{modality}"] == np.mean([each["success"] for each in record["episodes"]])
+        assert (record["rule"], record["engine"], record["seed"], record["mismatches"]) == (
+            "any",
+            "mujoco",
+            0,
+            [],
+        )
+    assert summary["success_text"] + summary["success_video"] > 0
+    assert results["versions"]["mujoco"] == "3.3.0"
+    assert len(results["faucet_evaluations"]) == 8
+
+
+def test_the_report_needs_no_other_file_and_its_films_play(demo):
+    sources = re.findall(r'(?:src|href)="([^"]*)"', (demo / "report.html").read_text())
+    assert all(source.startswith("data:") for source in sources)
+    films = [base64.b64decode(source.split(",")[1]) for source in sources if "video/mp4" in source]
+    assert len(films) > 6
+    assert all(len(list(av.open(io.BytesIO(film)).decode(video=0))) > 2 for film in films)
+
+
+def test_a_second_run_writes_nothing(demo, cache):
+    before = modified_times(demo, cache)
+    done = run_command("demo", "--config", "demo:smoke", "--workdir", demo, "--config.workers=1")
+    assert modified_times(demo, cache) == before
+    assert "success_text" in done.stdout
+    assert "any step" in done.stdout
+
+
+def test_a_lost_policy_is_made_again_the_same_and_nothing_else_is(demo, cache, tmp_path):
+    copy = shutil.copytree(demo, tmp_path / "moved")
+    shutil.rmtree(copy / "policies/faucet")
+    kept = cache, copy / "model", copy / "evaluations", copy / "policies/drawer-open"
+    before = modified_times(*kept)
+    assert run_here("demo", copy)["summary"] == read_results(demo)["summary"]
+    assert modified_times(*kept) == before
+    head = "policies/faucet/head.safetensors"
+    assert (copy / head).read_bytes() == (demo / head).read_bytes()
+
+
+def test_fitting_leaves_the_model_and_the_backbone_frozen(demo):
+    for name in ("model.safetensors", "backbone.safetensors"):
+        copies = list((demo / "policies").rglob(name))
+        assert len(copies) == 4
+        assert {path.read_bytes() for path in copies} == {(demo / "model" / name).read_bytes()}
+
+
+def test_a_model_speaks(demo, episode):
+    model = ec2_jax.load_model(demo / "model")
+    message = model.speak(episode.frames)
+    assert message.shape == (4,)
+    assert message.dtype.kind == "i"
+    assert np.array_equal(model.speak(episode.frames / 255), message)
+    assert not np.array_equal(model.speak(episode.frames[::-1]), message)
+
+
+def test_a_moved_policy_acts_offline_with_no_simulator_and_no_cache(demo, policy, tmp_path):
+    shutil.copytree(demo / "policies/drawer-open/text", tmp_path / "policy")
+    script = f"""
+import sys; sys.modules.update(mujoco=None, metaworld=None)
+import ec2_jax, numpy
+policy = ec2_jax.load_policy("policy")
+policy.reset(text={SENTENCE!r})
+print(policy.act(numpy.zeros((32, 32, 3), "uint8"), [0, 0.6, 0.2, 1]).tolist())
+"""
+    done = run_python("-c", script, cwd=tmp_path, EC2_JAX_CACHE="none", HF_HOME="none")
+    policy.reset(text=SENTENCE)
+    assert json.loads(done.stdout) == policy.act(np.zeros((32, 32, 3)), [0, 0.6, 0.2, 1]).tolist()
+    assert [path.name for path in tmp_path.iterdir()] == ["policy"]
+
+
+def test_a_control_loop_does_what_the_batched_evaluation_does_in_any_batch(policy):
+    options = {"episodes": 5, "seed": 1, "horizon": 120, "films": 5}
+    results = [
+        ec2_jax.evaluate(policy, "drawer-open", **options, workers=n, batch_size=7 // n) for n in (1, 2)
+    ]
+    assert results[0].episodes == results[1].episodes
+    for one, other in zip(results[0].episodes, results[1].episodes, strict=True):
+        assert np.array_equal(one.frames, other.frames)
+
+    simulation = Simulation(Setup("drawer-open", "left", 32), Start(Purpose.EVALUATION, 1, 4))
+    policy.reset(text=SENTENCE)
+    for _ in range(32):
+        simulation.step(policy.act(simulation.render(), simulation.proprio))
+    assert np.abs(simulation.render().astype(int) - results[0].episodes[4].frames[4]).mean() < 0.1
+
+
+def test_reset_forgets_the_episode_and_takes_a_file_as_it_takes_frames(demo, episode, tmp_path):
+    policy = ec2_jax.load_policy(demo / "policies/drawer-open/video")
+    path = tmp_path / "instruction.mp4"
+    path.write_bytes(encode_mp4(list(episode.frames), 30))
+    decoded = [frame.to_ndarray(format="rgb24") for frame in av.open(path).decode(video=0)]
+
+    def actions(video):
+        policy.reset(video=video)
+        return np.array([policy.act(episode.frame(t), episode.proprio[t]) for t in range(21)])
+
+    assert np.array_equal(actions(path), actions(decoded))
+    assert not np.array_equal(actions(path), actions(decoded[::-1]))
+    assert np.abs(actions(path) - episode.actions[:21]).mean() < 0.25
+
+
+def test_misuse_of_a_policy_is_named(policy):
+    image, proprio = np.zeros((32, 32, 3), np.uint8), np.zeros(4)
+    mistakes = {
+        "before act": lambda: policy.act(image, proprio),
+        "either text or video": policy.reset,
+        "fitted on text instructions": lambda: policy.reset(video=[image, image]),
+        r"\[64, 64, 3\], but the policy was fitted on \[32, 32, 3\]": lambda: (
+            policy.reset(SENTENCE),
+            policy.act(np.zeros((64, 64, 3)), proprio),
+        ),
+        "proprio has shape": lambda: policy.act(image, np.zeros(39)),
+        "must be finite": lambda: policy.act(image, proprio + np.nan),
+        "fitted on drawer-open, not on hammer": lambda: ec2_jax.evaluate(policy, "hammer"),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(ec2_jax.UserError, match=message):
+            mistake()
+
+
+@pytest.mark.parametrize(
+    "options, version, message",
+    [
+        ({"camera": "top"}, "3.3.0", "camera left, but is scored with top"),
+        ({"image_size": 48}, "3.3.0", "image size"),
+        ({"task": "hammer", "text": SENTENCE}, "3.3.0", "task drawer-open, but is scored with hammer"),
+        ({}, "2.3.7", "mujoco version 2.3.7, but is scored with 3.3.0"),
+    ],
+)
+def test_a_mismatch_is_named_before_the_score_and_kept_with_it(policy, options, version, message):
+    policy.card.simulator["mujoco"] = version
+    with pytest.warns(MismatchWarning, match=message):
+        result = ec2_jax.evaluate(policy, **{"task": "drawer-open", "episodes": 1, "horizon": 8, **options})
+    assert [message in mismatch for mismatch in result.mismatches] == [True]
+
+
+def test_the_evaluate_command_repeats_the_demos_own_evaluation(demo, tmp_path):
+    results = run_here("evaluate", tmp_path, "--policy", demo / "policies/faucet-video")
+    expected = [each for each in read_results(demo)["faucet_evaluations"] if each["modality"] == "video"]
+    expected = [each for each in expected if each.pop("modality") and each.pop("told") == each["task"]]
+    assert results["evaluations"] == expected
+    assert results["summary"]["success_rate"] == read_results(demo)["summary"]["faucet_video"]
+
+
+@pytest.mark.parametrize(
+    "name", ["policy.json", "head.safetensors", "model/model.safetensors", "model/backbone.safetensors"]
+)
+def test_a_truncated_policy_names_the_file(demo, tmp_path, name):
+    copy = shutil.copytree(demo / "policies/faucet", tmp_path / "policy")
+    (copy / name).write_bytes((copy / name).read_bytes()[:100])
+    with pytest.raises(ec2_jax.UserError, match=name):
+        ec2_jax.load_policy(copy)

@@ -1,0 +1,78 @@
+"""The backbone and the tokenizer. These tests download their files from the Hugging Face Hub."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from ec2_jax.config import BackboneConfig
+from ec2_jax.data.tokenizer import PADDING, Tokenizer, named_tokenizer
+from ec2_jax.data.weights import random_resnet, resnet_weights
+from ec2_jax.errors import UserError
+from ec2_jax.models import resnet
+from ec2_jax.policy.backbone import Backbone
+from tests import reference_resnet
+
+
+@pytest.mark.parametrize("name, stages", [("resnet18", 2), ("resnet18", 4), ("resnet50", 1), ("resnet50", 4)])
+def test_resnet_equals_timms(name, stages):
+    expected = json.loads(reference_resnet.PATH.read_text())[name][stages - 1]
+    maps = jax.jit(resnet.feature_maps)(resnet_weights(name, stages), reference_resnet.image()[None])
+    np.testing.assert_allclose(reference_resnet.sample(np.asarray(maps[0])), expected, atol=2e-4, rtol=2e-4)
+
+
+def test_pooling_on_one_point_is_the_mean_and_on_a_grid_keeps_the_place():
+    maps = np.zeros((1, 9, 9, 1), np.float32)
+    maps[0, 1, 7] = 81
+    assert resnet.pool(maps, 1) == pytest.approx(1)
+    assert np.flatnonzero(resnet.pool(maps, 3) > 1e-6).tolist() == [2]
+
+
+def test_a_local_file_is_a_backbone_and_its_content_is_its_fingerprint(tmp_path):
+    path, tensors = tmp_path / "my resnet.safetensors", random_resnet()
+    frames = np.random.default_rng(0).integers(0, 256, (5, 40, 50, 3), np.uint8)
+    safetensors.numpy.save_file(tensors, path)
+    local, named = (Backbone.pretrained(BackboneConfig(weights, 32)) for weights in (str(path), "random"))
+    assert np.array_equal(local(frames), named(frames))
+    assert np.array_equal(local(frames)[3:], local(frames[3:]))
+    assert local.fingerprint == named.fingerprint
+
+    safetensors.numpy.save_file({**tensors, "bn1.bias": tensors["bn1.bias"] + 1}, path)
+    assert Backbone.pretrained(local.config).fingerprint != local.fingerprint
+
+
+def test_bad_weights_are_named(tmp_path):
+    path = tmp_path / "weights.safetensors"
+    with pytest.raises(UserError, match="resnet18, resnet50 or a safetensors file"):
+        resnet_weights(str(path), 2)
+    safetensors.numpy.save_file({"encoder.weight": np.zeros(1)}, path)
+    with pytest.raises(UserError, match=r"weights\.safetensors has no tensor 'conv1\.weight'"):
+        resnet_weights(str(path), 2)
+    path.write_bytes(path.read_bytes()[:20])
+    with pytest.raises(UserError, match=r"Cannot read .*weights\.safetensors"):
+        resnet_weights(str(path), 2)
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return Tokenizer.from_arrays(**named_tokenizer("gpt2").to_arrays())
+
+
+def test_tokens_are_gpt2s(gpt2):
+    assert gpt2.encode_batch(["open the drawer", "!"]).tolist() == [[9654, 262, 33451], [0, PADDING, PADDING]]
+
+
+def test_special_tokens_stay_text(gpt2):
+    assert b"".join(gpt2.tokens[i] for i in gpt2.encode("<|endoftext|>")) == b"<|endoftext|>"
+
+
+def test_spacing_and_the_typing_of_accents_change_nothing(gpt2):
+    assert gpt2.encode(" open  the cafe\u0301\r\n") == gpt2.encode("open the caf\u00e9")
+
+
+@pytest.mark.parametrize("text, message", [(" ", "must be a sentence"), ("go " * 200, "has 200 tokens")])
+def test_blank_and_overlong_sentences_are_refused(gpt2, text, message):
+    with pytest.raises(UserError, match=message):
+        gpt2.encode(text)
