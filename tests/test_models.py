@@ -65,7 +65,8 @@ def test_sizes_are_the_papers(size, millions):
 @pytest.mark.parametrize("channel", [GREEDY, gumbel_channel(KEY, (4, 3, 12), 2.0, False)])
 def test_cached_speaking_equals_running_the_whole_prefix_for_each_token(channel):
     method, variables = ec2()
-    speaker, clips = method.bind(variables).speaker, random_batch().clips
+    bound = method.bind(variables)
+    speaker, clips = bound.speaker, random_batch().clips
     video = speaker.encoder(clips).reshape(4, 3, -1)
     inputs, logits, previous = [], [], 0
     for position in range(3):
@@ -98,8 +99,10 @@ def test_straight_through_has_the_soft_samples_gradient():
 def test_gradients_reach_the_speaker_and_the_one_shared_gpt(changes, progress):
     method, variables = ec2(dataclasses.replace(TINY, **changes))
 
+    batch = jax.device_put(random_batch())
+
     def losses(params):
-        return method.apply({**variables, "params": params}, random_batch(), KEY, progress, method="loss")[1]
+        return method.apply({**variables, "params": params}, batch, KEY, progress, method="loss")[1]
 
     reached = {
         loss: {name for name, gradient in gradients.items() if optax.tree.norm(gradient) > 0}

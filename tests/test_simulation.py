@@ -75,7 +75,8 @@ def test_the_faucet_pair_looks_the_same_from_one_start():
     opening, closing = (Setup(f"faucet-{verb}", "left", 128, "faucet-close") for verb in ("open", "close"))
     first, second = Simulation(opening, start()), Simulation(closing, start())
     assert np.array_equal(first.render(), second.render())
-    assert np.array_equal(first.proprio, second.proprio)
+    # One of upstream's two resets reads the hand a substep later than the other.
+    np.testing.assert_allclose(first.proprio, second.proprio, atol=1e-4)
     assert not np.array_equal(first.render(), Simulation(opening, start(1)).render())
     with pytest.raises(UserError, match="another scene"):
         Simulation(Setup("hammer", "left", 32, "faucet-close"), start())

@@ -91,7 +91,11 @@ TASKS = {
         "{sweep|slide} the block to the <side>",
     ),
     "sweep-into": _task("{sweep|brush|slide} the {block|wooden block} into the {hole|pit}"),
-    "window-close": _task("{close|shut} the window", "slide the window {shut|closed|to the <side>}"),
-    "window-open": _task("{open|slide open} the window", "slide the window {open|to the <side>}"),
+    "window-close": _task(
+        "{close|shut} the {window|sliding window}", "slide the window {shut|closed|to the <side>}"
+    ),
+    "window-open": _task(
+        "{open|slide open} the {window|sliding window}", "slide the window {open|to the <side>}"
+    ),
 }
 CORPUS_TASKS = tuple(name for name in TASKS if name not in TEST_TASKS)
