@@ -15,6 +15,8 @@ PathLike = str | os.PathLike[str]
 
 # Raising one of these needs a migration from the old version, and a test of it.
 FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 1, "config": 1, "results": 1}
+# The file that describes each kind of folder.
+MANIFESTS = {"dataset": "ec2_jax.json", "model": "model.json", "policy": "policy.json"}
 
 
 @contextlib.contextmanager
@@ -45,25 +47,35 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def header(kind: str) -> dict[str, Any]:
+def _header(kind: str) -> dict[str, Any]:
     return {"format": f"ec2_jax.{kind}", "version": FORMAT_VERSIONS[kind]}
 
 
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({**header(kind), **content}, indent=1, allow_nan=False) + "\n")
+    write_text(path, json.dumps({**_header(kind), **content}, indent=1, allow_nan=False) + "\n")
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
     """Reads what `write_json` wrote, refusing other files and newer versions."""
-    if not path.is_file():
-        raise UserError(f"{path.parent} is not an ec2_jax {kind}: it has no {path.name}.")
     with reading(path):
         content = json.loads(path.read_bytes())
-    if not isinstance(content, dict) or content.pop("format", None) != header(kind)["format"]:
-        raise UserError(f"{path} is not an ec2_jax {kind} file. Check the path.")
+    if not isinstance(content, dict) or content.pop("format", None) != _header(kind)["format"]:
+        raise UserError(f"{path} is not an ec2_jax {kind} file. Choose another path.")
     if (version := content.pop("version", None)) != FORMAT_VERSIONS[kind]:
         raise UserError(f"{path} has format version {version}. Upgrade ec2_jax to read it.")
     return content
+
+
+def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_json(folder / MANIFESTS[kind], kind, content)
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    if not folder.exists():
+        raise UserError(f"{folder} does not exist. Check the path of the {kind}.")
+    if not (path := folder / MANIFESTS[kind]).is_file():
+        raise UserError(f"{folder} is not an ec2_jax {kind}. Give the folder that holds {path.name}.")
+    return read_json(path, kind)
 
 
 @contextlib.contextmanager

@@ -20,12 +20,11 @@ fail() {
 apt_install() {
   local sudo=()
   [[ $EUID -eq 0 ]] || sudo=(sudo)
-  command -v apt-get >/dev/null || fail "Install your system's equivalent of: $*"
   echo "Installing $*" >&2
   {
     "${sudo[@]}" apt-get update -qq &&
       "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
-  } >&2 || fail "As root, run: apt-get install $*"
+  } >&2
 }
 
 install_gl() {
@@ -35,7 +34,8 @@ install_gl() {
   for package in libegl1 libgl1 libgl1-mesa-dri libegl-mesa0; do
     [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed"* ]] || missing+=("$package")
   done
-  [[ ${#missing[@]} -eq 0 ]] || apt_install "${missing[@]}"
+  [[ ${#missing[@]} -eq 0 ]] || apt_install "${missing[@]}" ||
+    echo "warning: unless a GPU driver supplies EGL, run as root: apt-get install ${missing[*]}" >&2
 }
 
 install_project() {
@@ -46,7 +46,8 @@ install_project() {
   install_gl
   "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' ||
     fail "ec2_jax needs Python 3.11 to 3.13. Set PYTHON to such an interpreter."
-  "$python" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  "$python" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ||
+    fail "Python's venv module is missing. As root, run: apt-get install python3-venv"
   echo "Installing ec2_jax into $venv" >&2
   [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
   "$venv/bin/python" -m pip install --quiet uv >&2

@@ -68,8 +68,8 @@ def test_special_tokens_stay_text(gpt2):
     assert b"".join(gpt2.tokens[i] for i in gpt2.encode("<|endoftext|>")) == b"<|endoftext|>"
 
 
-def test_spacing_and_the_typing_of_accents_change_nothing(gpt2):
-    assert gpt2.encode(" open  the cafe\u0301\r\n") == gpt2.encode("open the caf\u00e9")
+def test_case_spacing_a_final_stop_and_the_typing_of_accents_change_nothing(gpt2):
+    assert gpt2.encode(" Open  the CAFE\u0301.\r\n") == gpt2.encode("open the caf\u00e9")
 
 
 @pytest.mark.parametrize("text, message", [(" ", "must be a sentence"), ("go " * 200, "has 200 tokens")])

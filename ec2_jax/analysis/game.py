@@ -43,7 +43,7 @@ def game_accuracy(apply: Apply, sampler: ClipSampler, seed: int) -> dict[str, An
         scores = np.asarray(inverse_square_score(heard[row], seen[row_of[others], 0]))
         beats_others, beats_decoys = own[row, 0] > scores, own[row, 0] > own[row, 1:]
         wins["accuracy"].append(beats_others.all() and beats_decoys[valid[row]].all())
-        if (related := tasks[others] == tasks[target]).any():
+        if tasks[target] and (related := tasks[others] == tasks[target]).any():
             wins["same_task"].append(beats_others[related].all())
         for name, won, counts in zip(("reversed", "shuffled"), beats_decoys, valid[row], strict=True):
             if counts:

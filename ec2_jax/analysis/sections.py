@@ -29,7 +29,7 @@ _PREDICTORS = {
 
 def rate(successes: int, trials: int) -> str:
     low, high = wilson_interval(successes, trials)
-    return f"{successes / trials:.1%} ({successes}/{trials}; {low:.0%} to {high:.0%})"
+    return f"{successes / trials:.1%} ({successes}/{trials}; {low:.1%} to {high:.1%})"
 
 
 def pooled(records: Sequence[Record]) -> tuple[int, int]:
@@ -88,7 +88,9 @@ def rollout_card(record: Record, index: int, film: bytes) -> Card:
     episode = record["episodes"][index]
     outcome = f"Solved in {episode['first_success']} steps" if episode["success"] else "Failed"
     return Card(
-        Media("video/mp4", film), f"{record['task']}, episode {index}", [episode["instruction"], outcome]
+        Media("video/mp4", film),
+        f"{record['task']}, episode {index}",
+        [f"Instruction: {episode['instruction']}", outcome],
     )
 
 

@@ -16,7 +16,6 @@ from ec2_jax.errors import UserError
 
 _NAME = "episodes"
 _SPLIT = "train"
-_MANIFEST = "ec2_jax.json"
 
 
 def write_dataset(folder: Path, episodes: Iterable[Episode]) -> None:
@@ -41,7 +40,7 @@ def write_dataset(folder: Path, episodes: Iterable[Episode]) -> None:
     info.set_file_format("array_record")
     info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo(_SPLIT, [count], shard.stat().st_size)]))
     info.write_to_directory(folder)
-    files.write_json(folder / _MANIFEST, "dataset", {"episodes": count})
+    files.write_manifest(folder, "dataset", {"episodes": count})
 
 
 def _features(episode: Episode) -> Any:
@@ -87,7 +86,7 @@ class Dataset(Sequence[Episode]):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._length: int = files.read_json(path / _MANIFEST, "dataset")["episodes"]
+        self._length: int = files.read_manifest(path, "dataset")["episodes"]
         with files.reading(path):
             builder = tfds.builder_from_directory(path)
             # Raw records leave the images encoded until someone wants the frames.

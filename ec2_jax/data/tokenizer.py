@@ -29,10 +29,15 @@ class Tokenizer:
         return tiktoken.Encoding("ec2_jax", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
 
     def encode(self, text: str) -> list[int]:
-        """Spacing and the way accents were typed change nothing; `<|endoftext|>` stays text."""
+        """Encodes the words alone: case, spacing, a final stop and how accents were typed change nothing.
+
+        To BPE, "Open" is unrelated to "open", and a small corpus could not teach that they agree.
+        `<|endoftext|>` stays text.
+        """
         if not isinstance(text, str) or not text.strip():
             raise UserError(f"An instruction must be a sentence, not {text!r}.")
-        ids = self._encoding.encode_ordinary(" ".join(unicodedata.normalize("NFC", text).split()))
+        words = " ".join(unicodedata.normalize("NFC", text).lower().split())
+        ids = self._encoding.encode_ordinary(words.rstrip(" .!?") or words)
         if len(ids) > MAX_TOKENS:
             raise UserError(
                 f"The instruction {text[:40]!r}... has {len(ids)} tokens. Shorten it to {MAX_TOKENS}."

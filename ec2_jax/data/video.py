@@ -1,6 +1,7 @@
 """Frames from arrays and video files, and back to video."""
 
 import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -53,9 +54,9 @@ def spanning_indices(length: Any, count: int) -> Int[np.ndarray, "*clips count"]
 
 def spanning_frames(video: Video, count: int) -> list[UInt8[np.ndarray, "height width 3"]]:
     """`count` upright frames that span a video, given as frames or as a file's path."""
-    if not isinstance(video, np.ndarray | list | tuple):
-        return _spanning_file_frames(Path(video).expanduser(), count)  # type: ignore[arg-type]
-    if isinstance(video, np.ndarray) and video.ndim != 4:
+    if isinstance(video, str | os.PathLike):
+        return _spanning_file_frames(Path(video).expanduser(), count)
+    if not isinstance(video, Sequence) and (video := np.asarray(video)).ndim != 4:
         raise UserError(f"A video must have shape [time, height, width, 3], not {list(video.shape)}.")
     _check_length(len(video), "The video")
     return [as_frame(video[index]) for index in spanning_indices(len(video), count)]

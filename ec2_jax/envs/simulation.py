@@ -1,6 +1,7 @@
 """One MetaWorld episode on the C engine. Upstream's own code resets, steps and scores it."""
 
 import functools
+import gc
 import math
 from typing import Any
 
@@ -25,6 +26,7 @@ class _Scene:
     """A task's compiled model, shared by all its episodes: compiling costs as much as 300 steps."""
 
     def __init__(self, task: str, image_size: int) -> None:
+        gc.collect()  # Evicted scenes sit in reference cycles, and each holds tens of megabytes.
         upstream: Any = ALL_V3_ENVIRONMENTS[f"{task}-v3"]
         self.template = upstream()
         self.model = model = self.template.model

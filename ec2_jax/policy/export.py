@@ -19,14 +19,12 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
     with files.atomically(folder) as partial:
         policy.model.save(partial / "model")
         save_tree(partial / "head.safetensors", policy.variables)
-        files.write_json(
-            partial / "policy.json", "policy", {"card": to_dict(policy.card), "instructions": instructions}
-        )
+        files.write_manifest(partial, "policy", {"card": to_dict(policy.card), "instructions": instructions})
 
 
 def import_policy(folder: Path) -> BatchedPolicy:
-    description = files.read_json(folder / "policy.json", "policy")
-    with files.reading(folder / "policy.json"):
+    description = files.read_manifest(folder, "policy")
+    with files.reading(folder):
         card = from_dict(Card, description["card"])
         instructions = {
             task: [each if isinstance(each, str) else np.array(each, np.float32) for each in own]

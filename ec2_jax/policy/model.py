@@ -108,9 +108,7 @@ class Model:
                 self.backbone.config, weights=Path(self.backbone.config.weights).name
             )
             description = {"model": to_dict(self.config), "backbone": to_dict(backbone)}
-            files.write_json(
-                partial / "model.json", "model", {**description, "vocabulary": self.method.vocabulary}
-            )
+            files.write_manifest(partial, "model", {**description, "vocabulary": self.method.vocabulary})
 
 
 def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
@@ -120,7 +118,7 @@ def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
 def load_model(path: files.PathLike) -> Model:
     """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote."""
     folder = Path(path).expanduser()
-    description = files.read_json(folder / "model.json", "model")
+    description = files.read_manifest(folder, "model")
     tensors = load_tree(folder / "model.safetensors")
     with files.reading(folder):
         return Model(

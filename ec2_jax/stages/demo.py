@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ec2_jax.stages.pretrain import pretrain
 from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
 
+_LOG = logging.getLogger(__name__)
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
 _FAUCETS = ("faucet-open", "faucet-close")
 _FAUCET_STARTS = "faucet-open"  # Its range lies within the other's, so both tasks have it upstream.
@@ -113,6 +115,15 @@ class _Demo:
 
     def _score(self, name: str, policy: BatchedPolicy, task: str, told: str) -> Scored:
         setup, instructions = own_setup(policy, task), policy.instructions[told]
-        return remembered(
+        scored = remembered(
             self.workdir, name, lambda: score(policy, setup, self.config, instructions, films=1)
         )
+        misled = "" if told == task else f", but told {told}"
+        _LOG.info(
+            "%s by %s%s: %s",
+            task,
+            policy.card.modality,
+            misled,
+            sections.rate(*sections.pooled([scored.record])),
+        )
+        return scored

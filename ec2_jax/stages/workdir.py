@@ -30,7 +30,8 @@ _OUTPUTS = (
     *("results.json", "report.html", metrics.FILE_NAME, "tensorboard", "checkpoints"),
     *("dataset", "model", "policy", "policies", "fits", "evaluations"),
 )
-_PATH_SETTINGS = ("data", "model_path", "policy_path", "video", "backbone.weights")
+_FOLDER_SETTINGS = {"data": "dataset", "model_path": "model", "policy_path": "policy"}
+_FILE_SETTINGS = ("video", "backbone.weights")
 _FREE_SETTINGS = ("workers", "evaluation.batch_size")  # They change no result.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "mujoco", "metaworld")
 
@@ -63,16 +64,12 @@ def _input_digests(config: Any) -> dict[str, str]:
     """What the config's paths and import paths hold now."""
     digests = {}
     for key, value in flatten(to_dict(config)).items():
-        if key in _PATH_SETTINGS and value:
-            path = Path(value).expanduser()
-            if path.is_file():
-                digests[key] = files.digest_files([path])
-            elif key != "backbone.weights":  # Which may be a name instead.
-                if not path.is_dir():
-                    raise UserError(
-                        f"{path} does not exist. Check the path given for {key.removesuffix('_path')}."
-                    )
-                digests[key] = files.digest_folder(path)
+        if key in _FOLDER_SETTINGS and value:
+            # First, so that a wrong folder is refused instead of being hashed.
+            files.read_manifest(folder := Path(value).expanduser(), _FOLDER_SETTINGS[key])
+            digests[key] = files.digest_folder(folder)
+        elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
+            digests[key] = files.digest_files([path])
     if hasattr(config, "model"):
         sources = plugins.user_sources(config.model)
         digests |= {f"module {name}": files.digest_files([path]) for name, path in sources.items()}

@@ -1,0 +1,45 @@
+"""Files that released versions wrote. They must open for ever: add to them, never rewrite them."""
+
+import json
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ec2_jax
+from ec2_jax.training.metrics import read_metrics
+from tests import toy_run
+from tests.support import read_results, run_here
+
+VERSION_1 = Path(__file__).parent / "data" / "version1"
+
+
+def test_a_stored_dataset_model_and_policy_give_what_they_gave():
+    expected = json.loads((VERSION_1 / "expected.json").read_text())
+    (episode,) = ec2_jax.open_dataset(VERSION_1 / "prepared/dataset")
+    assert (episode.task, episode.fps, episode.instructions[0]) == ("coffee-button", 80, expected["sentence"])
+    assert episode.frames.sum() == expected["pixel_sum"]
+    assert ec2_jax.load_model(VERSION_1 / "policy/model").speak(episode.frames).tolist() == expected["message"]
+    policy = ec2_jax.load_policy(VERSION_1 / "policy")
+    policy.reset(text=expected["sentence"])
+    actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
+
+
+def test_a_stored_work_directory_is_still_finished(tmp_path):
+    copy = shutil.copytree(VERSION_1 / "prepared", tmp_path / "prepared")
+    settings = ["record=demonstrations", "tasks=coffee-button", "demonstrations.count=1"]
+    results = run_here("prepare", copy, *(f"--config.{setting}" for setting in settings))
+    assert results == read_results(VERSION_1 / "prepared")
+
+
+def test_a_stored_checkpoint_resumes(tmp_path):
+    resumed = shutil.copytree(VERSION_1 / "killed", tmp_path / "resumed")
+    module, sample, config = toy_run.REGRESSION
+    counted = mock.Mock(wraps=sample)
+    toy_run.fit(resumed, (module, counted, config))
+    assert counted.call_count == 1 + 20  # One batch for the shapes, then the second half.
+    toy_run.fit(tmp_path / "unbroken", toy_run.REGRESSION)
+    assert read_metrics(resumed)[-1] == pytest.approx(read_metrics(tmp_path / "unbroken")[-1], rel=1e-4)
