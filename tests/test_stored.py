@@ -21,7 +21,9 @@ def test_a_stored_dataset_model_and_policy_give_what_they_gave():
     (episode,) = ec2_jax.open_dataset(VERSION_1 / "prepared/dataset")
     assert (episode.task, episode.fps, episode.instructions[0]) == ("coffee-button", 80, expected["sentence"])
     assert episode.frames.sum() == expected["pixel_sum"]
-    assert ec2_jax.load_model(VERSION_1 / "policy/model").speak(episode.frames).tolist() == expected["message"]
+    assert (
+        ec2_jax.load_model(VERSION_1 / "policy/model").speak(episode.frames).tolist() == expected["message"]
+    )
     policy = ec2_jax.load_policy(VERSION_1 / "policy")
     policy.reset(text=expected["sentence"])
     actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]

@@ -32,6 +32,8 @@ class Worker:
             "LP_NUM_THREADS": "0",
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
+            # Or glibc keeps the memory of every scene that a worker has ever loaded.
+            "MALLOC_MMAP_THRESHOLD_": str(2**20),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
         command = [sys.executable, "-P", "-m", "ec2_jax.envs.worker", str(theirs.fileno())]

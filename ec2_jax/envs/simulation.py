@@ -50,7 +50,7 @@ class _Scene:
         self.model.body_pos[:], self.model.site_pos[:] = layout
 
 
-_scene = functools.lru_cache(maxsize=4)(_Scene)
+_scene = functools.lru_cache(maxsize=2)(_Scene)  # A task's own, and one that lends it starts.
 
 
 class Simulation:

@@ -70,7 +70,7 @@ class PretrainConfig(CommandConfig):
 @settings
 class GameConfig(PretrainConfig):
     model: ModelConfig = ModelConfig(method="game")
-    training: TrainingConfig = TrainingConfig(steps=3000, learning_rate=1e-3)
+    training: TrainingConfig = TrainingConfig(steps=2000, learning_rate=1e-3)
 
 
 @settings

@@ -86,7 +86,7 @@ _PAPER_PROTOCOL = {
 PRESETS: dict[str, Values] = {
     "default": {},
     "smoke": _SMOKE,
-    "demo": {"corpus.clips_per_task": 20, "training.steps": 1000, "evaluation.episodes": 20},
+    "demo": {"corpus.clips_per_task": 20, "training.steps": 800, "evaluation.episodes": 20},
     "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "evaluation.episodes": 16},
     "paper_recipe": _PAPER_RECIPE,
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
