@@ -62,9 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
     for name, value in results["summary"].items():
         print(f"{name}: {value:.3f}" if isinstance(value, float) else f"{name}: {value}")
-    if any(name.startswith("success") for name in results["summary"]):
-        protocol = results["config"]["evaluation"]
-        print(f"Success rule: {protocol['rule']} step of {protocol['horizon']}")
+    for protocol in results.get("protocols", ()):
+        print(protocol)
     print(f"Report: {workdir / 'report.html'}")
 
 

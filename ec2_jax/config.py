@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
 
 import pydantic
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ec2_jax.errors import UserError
 
@@ -15,7 +15,8 @@ Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 ImageSize = Annotated[int, pydantic.Field(ge=32, le=1024)]
 Names = Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
 Modality = Literal["text", "video"]
-Rule = Literal["any", "last"]
+Rule = Literal["any", "last", "held"]  # Solved at any step, at the last, or at more than five.
+EngineName = Literal["mujoco", "mjx"]
 
 # Layers, heads and width, from the paper's section 4.4.
 SIZES = {"micro": (4, 4, 128), "mini": (6, 6, 192), "base": (8, 16, 512), "nano": (1, 2, 32)}
@@ -152,7 +153,8 @@ class EvaluationConfig:
     """The protocol of online evaluation."""
 
     episodes: PositiveInt = 20
-    horizon: PositiveInt = 300
-    rule: Rule = "any"  # Success at any step (MetaWorld's rule) or at the last (R3M's).
-    engine: Literal["mujoco"] = "mujoco"
+    protocol: Literal["own", "r3m"] = "own"  # Whose horizon and rule to use: the task's, or R3M's for it.
+    horizon: NonNegativeInt = 0  # Set, these two replace the protocol's.
+    rule: Literal[Rule, ""] = ""
+    engine: EngineName = "mujoco"
     batch_size: PositiveInt = 256  # Episodes in flight. It changes no outcome.

@@ -9,8 +9,8 @@ import pytest
 
 import ec2_jax
 from ec2_jax import cli
+from ec2_jax.cache import cached
 from ec2_jax.data.rlds import write_dataset
-from ec2_jax.stages.cache import cached
 from ec2_jax.stages.presets import PRESETS
 from tests.support import ROOT, moving_square, read_results, run_command, run_here, run_python
 

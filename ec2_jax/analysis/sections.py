@@ -61,7 +61,7 @@ def completion_section(errors: Mapping[str, float]) -> Section:
 
 
 def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
-    """Each series covers the same tasks under the same protocol."""
+    """Each series covers the same tasks."""
     counts = {
         name: {**{record["task"]: pooled([record]) for record in records}, "all": pooled(records)}
         for name, records in series.items()
@@ -71,17 +71,31 @@ def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
     records = [record for each in series.values() for record in each]
     mismatches = dict.fromkeys(mismatch for record in records for mismatch in record["mismatches"])
     return Section(
-        "Success", " ".join([*mismatches, protocol(records[0])]), figures.success_bars(counts), table
+        "Success",
+        " ".join([*mismatches, *protocols(records), "Intervals are Wilson's, 95%."]),
+        figures.success_bars(counts),
+        table,
     )
 
 
 def protocol(record: Record) -> str:
-    when = {"any": "at any step", "last": "at the last step"}[record["rule"]]
     return (
-        f"An episode succeeds if the task is solved {when} of {record['horizon']}. "
-        f"Engine {record['engine']}, {record['camera']} camera, {record['image_size']} px, "
-        f"seed {record['seed']}. Intervals are Wilson's, 95%."
+        f"{rule_in_words(record['horizon'], record['rule'])} Engine {record['engine']}, "
+        f"{record['camera']} camera, {record['image_size']} px, seed {record['seed']}."
     )
+
+
+def rule_in_words(horizon: int, rule: str) -> str:
+    when = {"any": "at any step", "last": "at the last step", "held": "for more than 5 steps"}[rule]
+    return f"An episode succeeds if the task is solved {when} of {horizon}."
+
+
+def protocols(records: Sequence[Record]) -> list[str]:
+    """Tasks of different suites have different ones, and then each names its tasks."""
+    tasks: dict[str, dict[str, None]] = {}
+    for record in records:
+        tasks.setdefault(protocol(record), {})[record["task"]] = None
+    return list(tasks) if len(tasks) == 1 else [f"{', '.join(own)}: {text}" for text, own in tasks.items()]
 
 
 def rollout_card(record: Record, index: int, film: bytes) -> Card:

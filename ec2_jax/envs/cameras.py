@@ -1,17 +1,19 @@
-"""The three viewpoints of R3M's MetaWorld evaluation, which upstream does not ship."""
+"""Fixed viewpoints."""
 
 import dataclasses
 
 import numpy as np
 from jaxtyping import Float
 
+CAMERAS = ("left", "right", "top")  # Every suite has these.
 FIELD_OF_VIEW = 45.0  # Degrees, both ways: frames are square.
 
 
 @dataclasses.dataclass(frozen=True)
 class Camera:
     position: tuple[float, float, float]
-    target: tuple[float, float, float] = (0.0, 0.6, 0.0)  # The middle of the table.
+    target: tuple[float, float, float]
+    sees_through: tuple[str, ...] = ()  # Bodies that can stand between it and the task.
 
     @property
     def axes(self) -> Float[np.ndarray, "3 3"]:
@@ -29,10 +31,3 @@ class Camera:
         if abs(across) < max(0.1, abs(up)):
             return None
         return "right" if across > 0 else "left"
-
-
-CAMERAS = {
-    "left": Camera((-0.5, 0.0, 0.4)),
-    "right": Camera((0.3, 0.0, 0.5)),
-    "top": Camera((0.0, 0.9, 0.6)),
-}

@@ -1,6 +1,5 @@
 """Batched physics. An engine supplies `reset`, `step` and `observe`."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -8,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from ec2_jax.envs.pool import POOL, Worker
+from ec2_jax.envs.pool import Worker
 from ec2_jax.envs.setup import Setup, Start
 
 Slots = Int[np.ndarray, "batch"]  # Which of the episodes given to `reset` are meant.
@@ -26,25 +25,13 @@ class Engine(Protocol):
     def observe(self, slots: Slots) -> Observation: ...
 
 
-class MujocoEngine:
-    """The C engine. Each episode lives in one worker process."""
+class Workers:
+    """Each episode lives in one worker process."""
 
     def __init__(self, workers: Sequence[Worker], threads: ThreadPoolExecutor) -> None:
         self._workers, self._threads = workers, threads
 
-    def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
-        self._scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
-
-    def step(
-        self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
-    ) -> Bool[np.ndarray, "batch chunk"]:
-        return np.array(self._scatter("step", list(zip(slots, actions, strict=True))))
-
-    def observe(self, slots: Slots) -> Observation:
-        images, proprio = zip(*self._scatter("observe", [(slot,) for slot in slots]), strict=True)
-        return np.stack(images), np.stack(proprio)
-
-    def _scatter(self, method: str, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def scatter(self, method: str, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Sends each job to the worker that owns its slot, and returns the replies in order."""
         owners = [job[0] % len(self._workers) for job in jobs]
 
@@ -57,9 +44,20 @@ class MujocoEngine:
         return [next(replies[owner]) for owner in owners]
 
 
-@contextlib.contextmanager
-def mujoco_engine(workers: int, episodes: int) -> Iterator[Engine]:
-    with POOL.lock:
-        chosen = POOL.workers(workers, episodes)
-        with ThreadPoolExecutor(len(chosen)) as threads:
-            yield MujocoEngine(chosen, threads)
+class MujocoEngine:
+    """The C engine."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
+        self._workers.scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
+
+    def step(
+        self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
+    ) -> Bool[np.ndarray, "batch chunk"]:
+        return np.array(self._workers.scatter("step", list(zip(slots, actions, strict=True))))
+
+    def observe(self, slots: Slots) -> Observation:
+        images, proprio = zip(*self._workers.scatter("observe", [(slot,) for slot in slots]), strict=True)
+        return np.stack(images), np.stack(proprio)

@@ -1,25 +1,18 @@
-"""Successful episodes from MetaWorld's scripted experts."""
+"""Successful episodes from the scripted experts."""
 
 import dataclasses
-import warnings
 
 import numpy as np
-from metaworld.policies import ENV_POLICY_MAP
 
 from ec2_jax.data.episodes import Episode, encode_png
-from ec2_jax.envs.cameras import CAMERAS
+from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.sentences import draw_sentences
 from ec2_jax.envs.setup import Setup, Start, simulator_versions
-from ec2_jax.envs.simulation import Simulation
-from ec2_jax.envs.tasks import CONTROL_RATE
+from ec2_jax.envs.simulation import begin
 from ec2_jax.errors import UserError
 
 ATTEMPTS = 20
-HORIZON = 300
-TAIL = 8  # Steps kept after the first success.
-
-# The experts warn whenever they ask for more than full speed, which is most of the time.
-warnings.filterwarnings("ignore", message="Constant.s. may be too high")
+TAIL = 8  # Steps kept once the episode has succeeded.
 
 
 def record(setup: Setup, start: Start, stride: int) -> Episode:
@@ -30,21 +23,21 @@ def record(setup: Setup, start: Start, stride: int) -> Episode:
             return episode
     raise UserError(
         f"The scripted expert failed {setup.task} {ATTEMPTS} times in a row. "
-        "Leave the task out, or reinstall the pinned metaworld and mujoco."
+        f"Leave the task out, or reinstall the pinned {setup.suite.package} and mujoco."
     )
 
 
 def _attempt(setup: Setup, start: Start, stride: int) -> Episode | None:
-    simulation = Simulation(setup, start)
-    expert = ENV_POLICY_MAP[f"{setup.task}-v3"]()  # type: ignore[abstract]
+    simulation = begin(setup, start)
+    expert, (horizon, rule) = simulation.expert(), setup.suite.protocols["own"]
     poses, proprio, actions, path = [], [], [], []
-    solved_at = None
-    for step in range(HORIZON + TAIL):
-        poses.append(simulation.env.data.qpos.copy())
+    solved, solved_at = np.zeros(horizon + TAIL, bool), None
+    for step in range(horizon + TAIL):
+        poses.append(simulation.data.qpos.copy())
         proprio.append(simulation.proprio)
-        # A copy, because some experts write into their input.
-        actions.append(np.clip(expert.get_action(simulation.observation.copy()), -1, 1))
-        if simulation.step(actions[-1]) and solved_at is None and step < HORIZON:
+        actions.append(expert(step))
+        solved[step] = simulation.step(actions[-1])
+        if solved_at is None and succeeded(solved[:horizon], rule):
             solved_at = step
         path.append(simulation.object_position)
         if solved_at is not None and step == solved_at + TAIL:
@@ -52,15 +45,15 @@ def _attempt(setup: Setup, start: Start, stride: int) -> Episode | None:
     if solved_at is None:
         return None
 
-    side = CAMERAS[setup.camera].side_of_motion(path[0], path[-1])
+    side = setup.view.side_of_motion(path[0], path[-1])
     return Episode(
         id=f"{setup.task}/{setup.camera}/{start.purpose.name.lower()}-{start.seed}-{start.index}",
-        fps=CONTROL_RATE / stride,
+        fps=setup.suite.control_rate / stride,
         images=[encode_png(simulation.render(pose)) for pose in poses[::stride]],
-        instructions=draw_sentences(setup.task, side, simulation.env.np_random),
+        instructions=draw_sentences(setup.task, side, simulation.rng),
         actions=np.array(actions, np.float32) if stride == 1 else None,
         proprio=np.array(proprio[::stride]),
         task=setup.task,
         camera=setup.camera,
-        simulator={**simulator_versions(), "starts_from": setup.starts_from},
+        simulator={**simulator_versions(setup.suite), "starts_from": setup.starts_from},
     )

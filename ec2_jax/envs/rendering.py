@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from ec2_jax.envs.cameras import FIELD_OF_VIEW, Camera
+from ec2_jax.envs.meshes import with_simple_meshes
 
 _HIDDEN_GROUP = 5
 _MARKER_SIZE = np.full(3, 0.02)
@@ -33,7 +34,7 @@ class Renderer:
         self._model, self._size = model, size
         self._data = mujoco.MjData(model)
         self._groups = model.geom_group.copy()
-        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._context = mujoco.MjrContext(with_simple_meshes(model, size), mujoco.mjtFontScale.mjFONTSCALE_50)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 16)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
@@ -51,6 +52,8 @@ class Renderer:
 
         view, planes = _view(camera)
         model.geom_group[self._out_of_view(camera, planes)] = _HIDDEN_GROUP
+        for body in camera.sees_through:
+            model.geom_group[model.geom_bodyid == model.body(body).id] = _HIDDEN_GROUP
         mujoco.mjv_updateScene(model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
         model.geom_group[:] = self._groups
         if marker is not None:

@@ -1,22 +1,21 @@
 """The one rollout loop."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool
 
 from ec2_jax.config import Rule
 from ec2_jax.envs.engine import Engine
+from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Setup, Start
-from ec2_jax.envs.tasks import ACTION_SIZE
 from ec2_jax.errors import NonFiniteError, UserError
 
 # (state, images, proprio) -> (state, action chunks). The state is a tree of per-episode arrays.
 Look = Callable[[Any, np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
-FILM_STRIDE = 8  # A film keeps at most one frame per this many steps.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +24,6 @@ class Rollout:
     success: bool
     first_success: int | None  # Steps taken when the task was first solved.
     frames: list[np.ndarray] = dataclasses.field(repr=False, compare=False)  # Empty unless filmed.
-
-
-def succeeded(solved: Bool[np.ndarray, "time"], rule: Rule) -> bool:
-    return bool(solved.any() if rule == "any" else solved[-1])
 
 
 def roll_out(
@@ -45,57 +40,59 @@ def roll_out(
 ) -> Iterator[Rollout]:
     """Runs one batch of episodes, rendering only when the policy looks. Films the first `films`.
 
-    Under the any-step rule an episode leaves the batch once it is solved. `advance` is told
-    how many episodes have just ended.
+    An episode leaves the batch as soon as its rule calls it a success. `advance` is told how
+    many episodes have just ended.
     """
     engine.reset(setup, starts)
     live = np.arange(len(starts))
     solved = np.zeros((len(starts), horizon), bool)
     frames: list[list[np.ndarray]] = [[] for _ in starts]
+    stride = setup.suite.film_stride
 
-    def film(slots: np.ndarray, images: np.ndarray) -> None:
-        for slot, image in zip(slots, images, strict=True):
-            if slot < films:
-                frames[slot].append(image.copy())
+    def film(slots: np.ndarray) -> None:
+        for slot, image in zip(slots, engine.observe(slots)[0], strict=True):
+            frames[slot].append(image)
 
-    step = next_filmed = 0
+    def play(slots: np.ndarray, first: int, actions: np.ndarray) -> None:
+        if actions.size:
+            solved[slots, first : first + actions.shape[1]] = engine.step(slots, actions)
+
+    step = 0
     while step < horizon and len(live):
-        images, proprio = engine.observe(live)
-        if step >= next_filmed:
-            film(live, images)
-            next_filmed += FILM_STRIDE
-        state, actions = look(state, images, proprio)
-        actions = as_chunks(actions, len(live))[:, : horizon - step]
-        solved[live, step : step + actions.shape[1]] = engine.step(live, actions)
-        step += actions.shape[1]
-        if rule == "any" and (done := np.asarray(solved[live].any(1))).any():
+        state, actions = look(state, *engine.observe(live))
+        actions = as_chunks(actions, len(live), setup.suite.action_size)[:, : horizon - step]
+        end, filmed = step + actions.shape[1], live < films
+        play(live[~filmed], step, actions[~filmed])
+        if filmed.any():  # These also stop between looks, so that a film is smooth whatever the chunk.
+            stops = [step, *(each for each in range(step + 1, end) if each % stride == 0), end]
+            for first, last in itertools.pairwise(stops):
+                if first % stride == 0:
+                    film(live[filmed])
+                play(live[filmed], first, actions[filmed, first - step : last - step])
+        step = end
+        if (done := succeeded(solved[live], rule)).any():
             live, state = live[~done], select_episodes(state, ~done)
             advance(int(done.sum()))
     advance(len(live))
 
-    if len(filmed := np.arange(len(starts))[:films]):
-        film(filmed, engine.observe(filmed)[0])
+    if films:
+        film(np.arange(len(starts))[:films])
     for start, flags, its_frames in zip(starts, solved, frames, strict=True):
-        yield Rollout(
-            start, succeeded(flags, rule), int(flags.argmax()) + 1 if flags.any() else None, its_frames
-        )
+        first_success = int(flags.argmax()) + 1 if flags.any() else None
+        yield Rollout(start, bool(succeeded(flags, rule)), first_success, its_frames)
 
 
 def select_episodes(state: Any, chosen: np.ndarray | slice) -> Any:
     return jax.tree.map(lambda leaf: leaf[chosen], state)
 
 
-def as_chunks(actions: Any, batch: int) -> np.ndarray:
+def as_chunks(actions: Any, batch: int, size: int) -> np.ndarray:
     actions = np.asarray(actions, np.float32)
-    if (
-        actions.ndim not in (2, 3)
-        or (len(actions), actions.shape[-1]) != (batch, ACTION_SIZE)
-        or not actions.size
-    ):
+    if actions.ndim not in (2, 3) or (len(actions), actions.shape[-1]) != (batch, size) or not actions.size:
         raise UserError(
             f"The policy returned actions of shape {list(actions.shape)} for {batch} episodes. "
-            f"Return [{batch}, {ACTION_SIZE}], or [{batch}, chunk, {ACTION_SIZE}]."
+            f"Return [{batch}, {size}], or [{batch}, chunk, {size}]."
         )
     if not np.isfinite(actions).all():
         raise NonFiniteError("The policy returned a NaN or infinite action, so there is no score.")
-    return actions.reshape(batch, -1, ACTION_SIZE)
+    return actions.reshape(batch, -1, size)

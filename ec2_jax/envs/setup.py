@@ -4,14 +4,17 @@ import dataclasses
 import enum
 import functools
 import importlib.metadata
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from ec2_jax.envs.cameras import CAMERAS
+from ec2_jax.envs.cameras import CAMERAS, Camera
+from ec2_jax.envs.suite import Suite
 from ec2_jax.envs.tasks import TASKS
-from ec2_jax.errors import check_choice
+from ec2_jax.errors import NonFiniteError, UserError, check_choice
 
-_SCENE_VERSION = 1  # Raise it when a change here alters the pixels or the physics.
+_SCENE_VERSION = 2  # Raise it when a change here alters the pixels or the physics.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,16 @@ class Setup:
         check_choice("task", self.task, TASKS)
         check_choice("task", self.starts_from or self.task, TASKS)
         check_choice("camera", self.camera, CAMERAS)
+        if TASKS[self.starts_from or self.task].suite is not self.suite:
+            raise foreign_starts(self)
+
+    @property
+    def suite(self) -> Suite:
+        return TASKS[self.task].suite
+
+    @property
+    def view(self) -> Camera:
+        return self.suite.cameras[self.camera]
 
 
 class Purpose(enum.IntEnum):
@@ -49,7 +62,32 @@ class Start:
         return np.random.default_rng([int(self.purpose), self.seed, self.index, self.attempt])
 
 
+class Snapshot(NamedTuple):
+    """All that one engine needs to carry on the other's episode."""
+
+    qpos: Float[Any, "joint"]
+    qvel: Float[Any, "dof"]
+    qacc_warmstart: Float[Any, "dof"]
+    mocap_pos: Float[Any, "mocap 3"]
+    mocap_quat: Float[Any, "mocap 4"]
+    body_pos: Float[Any, "body 3"]
+    # MetaWorld's tasks also have a point for the object to reach, and a box that holds the hand's target.
+    goal: Float[Any, "3"] = np.zeros(3)
+    mocap_limits: Float[Any, "2 3"] = np.zeros((2, 3))
+
+
+def foreign_starts(setup: Setup) -> UserError:
+    return UserError(
+        f"{setup.task} cannot take its starts from {setup.starts_from}, which has another scene. "
+        "Leave starts_from empty."
+    )
+
+
+def diverged(setup: Setup) -> NonFiniteError:
+    return NonFiniteError(f"The physics of {setup.task} diverged, so the episode has no outcome.")
+
+
 @functools.cache
-def simulator_versions() -> dict[str, str]:
-    versions = {name: importlib.metadata.version(name) for name in ("mujoco", "metaworld")}
+def simulator_versions(suite: Suite) -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in ("mujoco", suite.package)}
     return {**versions, "scene": str(_SCENE_VERSION)}

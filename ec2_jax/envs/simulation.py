@@ -1,104 +1,81 @@
-"""One MetaWorld episode on the C engine. Upstream's own code resets, steps and scores it."""
+"""One episode on the C engine, whatever its suite."""
 
-import functools
-import gc
-import math
-from typing import Any
+import abc
+import pkgutil
+from collections.abc import Callable
 
 import mujoco
 import numpy as np
 from jaxtyping import Float, UInt8
-from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-from ec2_jax.envs.cameras import CAMERAS
-from ec2_jax.envs.rendering import Renderer
-from ec2_jax.envs.setup import Setup, Start
-from ec2_jax.envs.tasks import TASKS
-from ec2_jax.errors import NonFiniteError, UserError
+from ec2_jax.envs.setup import Setup, Snapshot, Start, diverged
 
 # MuJoCo answers these by resetting the state and carrying on, which would look like a real episode.
 _DIVERGED = [
     int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
 
-
-class _Scene:
-    """A task's compiled model, shared by all its episodes: compiling costs as much as 300 steps."""
-
-    def __init__(self, task: str, image_size: int) -> None:
-        gc.collect()  # Evicted scenes sit in reference cycles, and each holds tens of megabytes.
-        upstream: Any = ALL_V3_ENVIRONMENTS[f"{task}-v3"]
-        self.template = upstream()
-        self.model = model = self.template.model
-        self.pristine = self.layout()
-        self._image_size = image_size
-
-        def share_model(_: Any) -> tuple[mujoco.MjModel, mujoco.MjData]:
-            return model, mujoco.MjData(model)
-
-        self.make_env = type(upstream.__name__, (upstream,), {"_initialize_simulation": share_model})
-
-    @functools.cached_property
-    def renderer(self) -> Renderer:
-        return Renderer(self.model, self._image_size)
-
-    def layout(self) -> tuple[np.ndarray, np.ndarray]:
-        """All that upstream's resets write into the model."""
-        return self.model.body_pos.copy(), self.model.site_pos.copy()
-
-    def arrange(self, layout: tuple[np.ndarray, np.ndarray]) -> None:
-        self.model.body_pos[:], self.model.site_pos[:] = layout
+Expert = Callable[[int], Float[np.ndarray, "action"]]  # From the step count and the present state.
 
 
-_scene = functools.lru_cache(maxsize=2)(_Scene)  # A task's own, and one that lends it starts.
+class Simulation(abc.ABC):
+    """Episodes of one scene share its model, so each puts its own layout there before using it."""
 
-
-class Simulation:
-    def __init__(self, setup: Setup, start: Start) -> None:
-        self.setup = setup
-        self._scene = _scene(setup.task, setup.image_size)
-        self._scene.arrange(self._scene.pristine)
-        env = self.env = self._scene.make_env()
-        # Experts read the goal, and the cached observation space would clip it to zero.
-        env._partially_observable = False
-        del env.sawyer_observation_space
-        env._set_task_called, env._freeze_rand_vec, env.seeded_rand_vec = True, False, True
-        env.max_path_length = math.inf
-        env.np_random = start.rng()
-        if setup.starts_from:
-            env._random_reset_space = self._borrowed_starts()
-        self.observation: np.ndarray = env.reset()[0]
-        self._layout = self._scene.layout()
-
-    def _borrowed_starts(self) -> Any:
-        lender = _scene(self.setup.starts_from, self.setup.image_size).template
-        if lender.model_name != self.env.model_name:
-            raise UserError(
-                f"{self.setup.task} cannot take its starts from {self.setup.starts_from}, "
-                "which has another scene. Leave starts_from empty."
-            )
-        return lender._random_reset_space
+    setup: Setup
+    model: mujoco.MjModel
+    data: mujoco.MjData
+    rng: np.random.Generator
 
     @property
-    def proprio(self) -> Float[np.ndarray, "4"]:
-        """The hand's position and the gripper's opening."""
-        return self.observation[:4].astype(np.float32)
+    @abc.abstractmethod
+    def proprio(self) -> Float[np.ndarray, "proprio"]: ...
 
     @property
-    def object_position(self) -> Float[np.ndarray, "3"]:
-        return self.observation[4:7]
+    @abc.abstractmethod
+    def object_position(self) -> Float[np.ndarray, "3"]: ...
 
-    def step(self, action: Float[np.ndarray, "4"]) -> bool:
+    @abc.abstractmethod
+    def expert(self) -> Expert:
+        """Ask at the episode's start."""
+
+    @abc.abstractmethod
+    def _arrange(self) -> None: ...
+
+    @abc.abstractmethod
+    def _advance(self, action: Float[np.ndarray, "action"]) -> bool: ...
+
+    @abc.abstractmethod
+    def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]: ...
+
+    def step(self, action: Float[np.ndarray, "action"]) -> bool:
         """Returns whether the task is solved after this step."""
-        self._scene.arrange(self._layout)
-        self.observation, _, _, _, info = self.env.step(action)
-        if self.env.data.warning.number[_DIVERGED].any() or not np.isfinite(self.observation).all():
-            raise NonFiniteError(f"The physics of {self.setup.task} diverged, so the episode has no outcome.")
-        return bool(info["success"])
+        self._arrange()
+        solved = self._advance(action)
+        if self.data.warning.number[_DIVERGED].any() or not np.isfinite(self.data.qpos).all():
+            raise diverged(self.setup)
+        return solved
 
     def render(self, qpos: np.ndarray | None = None) -> UInt8[np.ndarray, "size size 3"]:
-        """The present frame, or that of joint positions kept from earlier in this episode."""
-        self._scene.arrange(self._layout)
-        marker = self.env._target_pos if TASKS[self.setup.task].draws_goal else None
-        qpos = self.env.data.qpos if qpos is None else qpos
-        return self._scene.renderer.render(qpos, CAMERAS[self.setup.camera], marker)
+        """The present frame, or that of joint positions from earlier or from the other engine."""
+        self._arrange()
+        return self._draw(self.data.qpos if qpos is None else qpos)
+
+    def adopt(self, qpos: Float[np.ndarray, "joint"]) -> None:
+        """Takes over the other engine's joint positions, so that the expert can act there."""
+        self._arrange()
+        self.data.qpos[:] = qpos
+        mujoco.mj_forward(self.model, self.data)
+
+    def blank_model(self) -> mujoco.MjModel:
+        """Without an episode's layout outside its snapshot, which would make each compile anew."""
+        return self.model
+
+    def snapshot(self) -> Snapshot:
+        self._arrange()
+        data = self.data
+        state = data.qpos, data.qvel, data.qacc_warmstart, data.mocap_pos, data.mocap_quat
+        return Snapshot(*map(np.array, (*state, self.model.body_pos)))
+
+
+def begin(setup: Setup, start: Start) -> Simulation:
+    return pkgutil.resolve_name(setup.suite.simulation)(setup, start)

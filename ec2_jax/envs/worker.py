@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ec2_jax.data.episodes import Episode
-from ec2_jax.envs.setup import Setup, Start
+from ec2_jax.envs.setup import Setup, Snapshot, Start
 from ec2_jax.errors import UserError
 
 
@@ -33,8 +33,11 @@ class Service:
 
         # The default handler also drops a log file in the user's current folder.
         mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
-        self._record, self._begin = experts.record, simulation.Simulation
+        self._record, self._begin = experts.record, simulation.begin
         self._running: dict[int, simulation.Simulation] = {}
+
+    def ready(self) -> None:
+        """Answers once the simulator has loaded."""
 
     def record(self, jobs: Sequence[tuple[Setup, Start]], stride: int) -> list[Episode]:
         return [self._record(setup, start, stride) for setup, start in jobs]
@@ -48,6 +51,17 @@ class Service:
 
     def observe(self, jobs: Sequence[tuple[int]]) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(self._running[slot].render(), self._running[slot].proprio) for (slot,) in jobs]
+
+    # The `mjx` engine takes its model, starts and frames from these.
+
+    def model(self, jobs: Sequence[tuple[int]]) -> list[Any]:
+        return [self._running[slot].blank_model() for (slot,) in jobs]
+
+    def snapshot(self, jobs: Sequence[tuple[int]]) -> list[Snapshot]:
+        return [self._running[slot].snapshot() for (slot,) in jobs]
+
+    def draw(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[np.ndarray]:
+        return [self._running[slot].render(qpos) for slot, qpos in jobs]
 
 
 def serve(connection: Connection) -> None:

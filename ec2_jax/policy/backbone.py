@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ec2_jax import files
+from ec2_jax.blocks import in_blocks
 from ec2_jax.config import BackboneConfig, to_dict
 from ec2_jax.data.video import fit_frame
 from ec2_jax.data.weights import resnet_weights
 from ec2_jax.models import resnet
-from ec2_jax.policy.blocks import in_blocks
 
 
 def block_size() -> int:

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
+from ec2_jax.blocks import in_blocks
 from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
 from ec2_jax.data.batches import frame_stride
 from ec2_jax.data.video import Video
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
 from ec2_jax.policy.backbone import block_size
-from ec2_jax.policy.blocks import in_blocks
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ec2_jax import files
+from ec2_jax.blocks import in_blocks
 from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
 from ec2_jax.data.features import Whitening
 from ec2_jax.data.tokenizer import Tokenizer
@@ -19,7 +20,6 @@ from ec2_jax.data.video import Video, spanning_frames
 from ec2_jax.methods import plugins
 from ec2_jax.methods.base import Method
 from ec2_jax.policy.backbone import Backbone
-from ec2_jax.policy.blocks import in_blocks
 from ec2_jax.policy.tensors import load_tree, save_tree
 
 # A sentence, or the latent frames that span a video.

@@ -9,6 +9,7 @@ from ec2_jax.config import (
     BackboneConfig,
     CorpusConfig,
     DemonstrationConfig,
+    EngineName,
     EvaluationConfig,
     Modality,
     ModelConfig,
@@ -21,7 +22,7 @@ from ec2_jax.config import (
     to_dict,
 )
 from ec2_jax.envs.cameras import CAMERAS
-from ec2_jax.envs.tasks import TASKS, TEST_TASKS
+from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine
 from ec2_jax.errors import UserError, check_choice
 
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
@@ -48,6 +49,10 @@ class CommandConfig:
                     check_choice(_CHOICES[key][0], name, _CHOICES[key][1])
                     if names.count(name) > 1:
                         raise UserError(f"{key} names {name} twice. Name it once.")
+        for task in values.get("tasks", ()):
+            check_engine(task, values.get("evaluation.engine", "mujoco"))
+            if values.get("evaluate_every"):
+                check_engine(task, values["online_engine"])
 
 
 @settings
@@ -84,6 +89,7 @@ class FitConfig(ScoringConfig):
     policy: PolicyConfig = PolicyConfig()
     fitting: TrainingConfig = _HEAD_TRAINING
     evaluate_every: NonNegativeInt = 0  # Steps between rollouts while a head trains; 0 is never.
+    online_engine: EngineName = "mujoco"  # For those rollouts.
 
 
 @settings

@@ -1,24 +1,24 @@
 """Recordings and their features, made once and then read from the cache."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
 from ec2_jax import files
+from ec2_jax.cache import cached
 from ec2_jax.config import CorpusConfig, DemonstrationConfig
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.features import Features, Whitening, read_features, write_features, write_latents
 from ec2_jax.data.rlds import Dataset, open_dataset, write_dataset
 from ec2_jax.envs.recording import record_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
-from ec2_jax.envs.tasks import CORPUS_TASKS
+from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
 from ec2_jax.policy.backbone import Backbone
 from ec2_jax.progress import progress_bar
-from ec2_jax.stages.cache import cached
 
-_RECORDING_CODE = ("envs/*.py", "data/episodes.py", "data/rlds.py")
+_RECORDING_CODE = ("envs/**/*.py", "data/episodes.py", "data/rlds.py")
 _FEATURE_CODE = ("data/features.py", "data/video.py", "models/resnet.py", "policy/backbone.py")
 _INSTRUCTION_VIDEOS = 10
 
@@ -45,7 +45,7 @@ def demonstrations(task: str, config: DemonstrationConfig, seed: int, workers: i
 def instruction_videos(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
     """Further episodes, which no policy is fitted on."""
     jobs = _jobs(task, config, Purpose.INSTRUCTION, seed, _INSTRUCTION_VIDEOS)
-    return _recording(f"{task} instructions", jobs, CorpusConfig().stride, workers)
+    return _recording(f"{task} instructions", jobs, TASKS[task].suite.film_stride, workers)
 
 
 def _jobs(
@@ -61,7 +61,10 @@ def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, work
             path, progress_bar(f"Recording {name}", len(jobs), record_episodes(jobs, stride, workers))
         )
 
-    key = [[[dataclasses.astuple(part) for part in job] for job in jobs], stride, simulator_versions()]
+    key = [
+        [[astuple(setup), astuple(start), simulator_versions(setup.suite)] for setup, start in jobs],
+        stride,
+    ]
     return open_dataset(cached("recordings", key, _RECORDING_CODE, record))
 
 

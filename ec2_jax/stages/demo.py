@@ -74,7 +74,9 @@ class _Demo:
                 cards=cards,
             ),
         ]
-        return Outcome(summary, {"evaluations": records}, shown)
+        return Outcome(
+            summary, {"protocols": sections.protocols(records["text"]), "evaluations": records}, shown
+        )
 
     def faucets(self) -> Outcome:
         """One policy for two tasks that only the instruction tells apart."""

@@ -46,7 +46,8 @@ def run(config: EvaluateConfig, workdir: Path) -> Outcome:
         "Rollouts", "Each task's first episodes.", cards=[card for result in results for card in result.cards]
     )
     shown = [sections.success_section({f"By {policy.card.modality}": records}), rollouts]
-    return Outcome({"success_rate": successes / episodes}, {"evaluations": records}, shown)
+    details = {"protocols": sections.protocols(records), "evaluations": records}
+    return Outcome({"success_rate": successes / episodes}, details, shown)
 
 
 def remembered(workdir: Path, name: str, evaluate: Callable[[], Evaluation]) -> Scored:

@@ -1,12 +1,14 @@
 """`few_shot`: fits a head on a frozen model and exports the policy."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ec2_jax.analysis.report import Section
-from ec2_jax.analysis.sections import curves_section
+from ec2_jax.analysis.sections import curves_section, rule_in_words
+from ec2_jax.envs.tasks import TASKS
 from ec2_jax.methods.imitation import Imitation
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
@@ -27,6 +29,10 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     policy = fit_policy(config, load_model(config.model_path), workdir, destination)
     rows = read_metrics(workdir)
     summary = {"action_error": rows[-1]["action_error"], **online_successes(workdir)}
+    protocols = []
+    if config.evaluate_every:
+        rules = {TASKS[task].suite.protocol(config.evaluation) for task in policy.instructions}
+        protocols = [f"{rule_in_words(*rule)} Engine {config.online_engine}." for rule in rules]
     text = (
         f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
         f"instructed by {policy.card.modality}. "
@@ -38,8 +44,8 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     ]
     return Outcome(
         summary,
-        {},
-        [Section("The policy", text, table=table), curves_section("Fitting", rows)],
+        {"protocols": protocols},
+        [Section("The policy", " ".join([text, *protocols]), table=table), curves_section("Fitting", rows)],
         [destination],
     )
 
@@ -51,9 +57,12 @@ def fit_policy(config: FewShotConfig, model: Model, folder: Path, destination: P
         card, demonstrations, instructions = gather(config, model)
         sampler = ExampleSampler(model, card, demonstrations, config.seed)
 
+        protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
+        online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
+
         def success(variables: dict[str, Any]) -> dict[str, float]:
             policy = BatchedPolicy(model, card, variables, instructions)
-            results = [score(policy, own_setup(policy, task), config) for task in instructions]
+            results = [score(policy, own_setup(policy, task), online) for task in instructions]
             return {"success_rate": float(np.mean([result.success_rate for result in results]))}
 
         variables = train(

@@ -78,9 +78,9 @@ _PAPER_PROTOCOL = {
     "training.learning_rate": 3e-4,
     "demonstrations.image_size": 256,
     "evaluate_every": 1000,
+    "online_engine": "mjx",
     "evaluation.episodes": 50,
-    "evaluation.horizon": 500,
-    "evaluation.rule": "last",
+    "evaluation.protocol": "r3m",
 }
 
 PRESETS: dict[str, Values] = {

@@ -10,10 +10,10 @@ import numpy as np
 from ec2_jax.analysis.statistics import wilson_interval
 from ec2_jax.config import DemonstrationConfig, Rule, from_dict
 from ec2_jax.data.video import Video, encode_mp4
-from ec2_jax.envs.engine import mujoco_engine
-from ec2_jax.envs.rollout import FILM_STRIDE, Look, Rollout, as_chunks, roll_out, select_episodes
+from ec2_jax.envs.engines import open_engine
+from ec2_jax.envs.rollout import Look, Rollout, as_chunks, roll_out, select_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
-from ec2_jax.envs.tasks import ACTION_SIZE, CONTROL_RATE, PROPRIO_SIZE
+from ec2_jax.envs.tasks import check_engine
 from ec2_jax.errors import UserError
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Instruction
@@ -50,7 +50,8 @@ class Evaluation:
 
     def films(self) -> list[bytes]:
         """The filmed episodes as MP4."""
-        return [encode_mp4(each.frames, CONTROL_RATE / FILM_STRIDE) for each in self.episodes if each.frames]
+        rate = self.setup.suite.control_rate / self.setup.suite.film_stride
+        return [encode_mp4(each.frames, rate) for each in self.episodes if each.frames]
 
     def record(self) -> dict[str, Any]:
         """As results.json holds it."""
@@ -103,6 +104,8 @@ def evaluate(
     config = from_dict(ScoringConfig, {"seed": seed, "workers": workers, "evaluation": protocol})
     view = {"camera": camera, "image_size": image_size, "starts_from": starts_from}
     view = {name: value for name, value in view.items() if value is not None}
+    if horizon == 0:  # In a config, 0 stands for the task's own.
+        raise UserError("horizon must be greater than 0. Leave it out for the task's own.")
     if isinstance(policy, Policy):
         given = None if text is None and video is None else [policy.batched.instruction(text, video)]
         return score(policy.batched, own_setup(policy.batched, task, **view), config, given, films)
@@ -122,6 +125,8 @@ def score(
 ) -> Evaluation:
     """Episodes take turns through `instructions`, which default to the policy's own for the task."""
     protocol, seed = config.evaluation, config.seed
+    check_engine(setup.task, protocol.engine)
+    horizon, rule = setup.suite.protocol(protocol)
     starts = [Start(Purpose.EVALUATION, seed, index) for index in range(protocol.episodes)]
     look: Look
     if isinstance(policy, BatchedPolicy):
@@ -131,14 +136,14 @@ def score(
         look, state = policy.look, select_episodes(policy.init(instructions), turns)
         words = [_in_words(instructions[turn], turn) for turn in turns.tolist()]
     else:
-        look, state = _steady_batch(policy), np.arange(len(starts))
+        look, state = _steady_batch(policy, setup.suite.action_size), np.arange(len(starts))
         mismatches, words = [], [""] * len(starts)
     for mismatch in mismatches:
         warnings.warn(mismatch, MismatchWarning, stacklevel=3)
 
     rollouts: list[Rollout] = []
     with (
-        mujoco_engine(config.workers, min(protocol.batch_size, len(starts))) as engine,
+        open_engine(protocol.engine, config.workers, min(protocol.batch_size, len(starts))) as engine,
         progress_bar(f"Evaluating {setup.task}", len(starts)) as bar,
     ):
         for first in range(0, len(starts), protocol.batch_size):
@@ -149,27 +154,27 @@ def score(
                 starts[batch],
                 look,
                 select_episodes(state, batch),
-                horizon=protocol.horizon,
-                rule=protocol.rule,
+                horizon=horizon,
+                rule=rule,
                 films=max(films - first, 0),
                 advance=bar.update,
             )
-    return Evaluation(
-        setup, seed, protocol.engine, protocol.horizon, protocol.rule, mismatches, rollouts, words
-    )
+    return Evaluation(setup, seed, protocol.engine, horizon, rule, mismatches, rollouts, words)
 
 
 def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
     """The camera, image size and starts of the policy's demonstrations, but for `changes`."""
     card = policy.card
-    if (card.action_size, card.proprio_size) != (ACTION_SIZE, PROPRIO_SIZE):
-        raise UserError(
-            f"The policy has {card.action_size} actions and {card.proprio_size} proprioceptive values, but "
-            f"MetaWorld has {ACTION_SIZE} and {PROPRIO_SIZE}. Fit it on MetaWorld demonstrations."
-        )
     starts_from = card.simulator.get("starts_from", "") if task in policy.instructions else ""
     own = {"camera": card.camera, "image_size": card.image_shape[0], "starts_from": starts_from}
-    return _setup(task, own | changes)
+    setup = _setup(task, own | changes)
+    suite = setup.suite
+    if (card.action_size, card.proprio_size) != (suite.action_size, suite.proprio_size):
+        raise UserError(
+            f"The policy has {card.action_size} actions and {card.proprio_size} proprioceptive values, but "
+            f"{task} has {suite.action_size} and {suite.proprio_size}. Fit it on {suite.name} demonstrations."
+        )
+    return setup
 
 
 def _setup(task: str, view: dict[str, Any]) -> Setup:
@@ -197,8 +202,11 @@ def _mismatches(policy: BatchedPolicy, setup: Setup) -> list[str]:
         "task": (task, setup.task),
         "camera": (card.camera, setup.camera),
         "image size": (card.image_shape[:2], (setup.image_size,) * 2),
-        "control rate": (card.fps, CONTROL_RATE),
-        **{f"{name} version": (card.simulator.get(name), now) for name, now in simulator_versions().items()},
+        "control rate": (card.fps, setup.suite.control_rate),
+        **{
+            f"{name} version": (card.simulator.get(name), now)
+            for name, now in simulator_versions(setup.suite).items()
+        },
     }
     return [
         f"The policy was fitted with {name} {fitted}, but is scored with {now}."
@@ -207,7 +215,7 @@ def _mismatches(policy: BatchedPolicy, setup: Setup) -> list[str]:
     ]
 
 
-def _steady_batch(function: Function) -> Look:
+def _steady_batch(function: Function, action_size: int) -> Look:
     """Keeps each episode in its row to the end of its batch, for functions that compile or remember."""
     shown: dict[str, np.ndarray] = {}
 
@@ -217,6 +225,6 @@ def _steady_batch(function: Function) -> Look:
         rows = episodes - shown["episodes"][0]
         shown["images"][rows], shown["proprio"][rows] = images, proprio
         actions = function(shown["images"].copy(), shown["proprio"].copy())
-        return episodes, as_chunks(actions, len(shown["episodes"]))[rows]
+        return episodes, as_chunks(actions, len(shown["episodes"]), action_size)[rows]
 
     return look

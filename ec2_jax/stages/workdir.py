@@ -33,7 +33,17 @@ _OUTPUTS = (
 _FOLDER_SETTINGS = {"data": "dataset", "model_path": "model", "policy_path": "policy"}
 _FILE_SETTINGS = ("video", "backbone.weights")
 _FREE_SETTINGS = ("workers", "evaluation.batch_size")  # They change no result.
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "mujoco", "metaworld")
+_LIBRARIES = (
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "numpy",
+    "mujoco",
+    "mujoco-mjx",
+    "metaworld",
+    "gymnasium-robotics",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The cache of recordings and features."""
+"""The cache of recordings, features, simplified meshes and compiled programs."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -35,3 +35,13 @@ def cached(kind: str, key: Any, sources: Iterable[str], build: Callable[[Path], 
                 with files.atomically(path) as partial:
                     build(partial)
     return path
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's cache of compiled programs, unless the user has given it a folder."""
+    import jax  # Not at the top: the simulation workers use this module, and must not pay for JAX.
+    from jax.experimental.compilation_cache import compilation_cache
+
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        compilation_cache.set_cache_dir(str(cache_root() / "programs"))
+        compilation_cache.reset_cache()  # JAX looks for a folder only once.

@@ -1,0 +1,23 @@
+"""Opens an engine by name."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ec2_jax.config import EngineName
+from ec2_jax.envs.engine import Engine, MujocoEngine, Workers
+from ec2_jax.envs.pool import POOL
+
+
+@contextlib.contextmanager
+def open_engine(name: EngineName, workers: int, episodes: int) -> Iterator[Engine]:
+    with POOL.lock:
+        chosen = POOL.workers(workers, episodes)
+        with ThreadPoolExecutor(len(chosen)) as threads, ThreadPoolExecutor(1) as drawing:
+            if name == "mujoco":
+                yield MujocoEngine(Workers(chosen, threads))
+                return
+            chosen[0].call("ready")  # A worker names missing GL libraries; importing MuJoCo here would not.
+            from ec2_jax.envs.mjx.engine import MjxEngine
+
+            yield MjxEngine(Workers(chosen, threads), drawing)

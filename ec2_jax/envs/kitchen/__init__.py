@@ -1,0 +1,1 @@
+"""Franka Kitchen: the five tasks of the paper, in the scene that gymnasium-robotics ships."""

@@ -1,0 +1,80 @@
+"""One Kitchen episode on the C engine."""
+
+import functools
+import importlib.metadata
+
+import mujoco
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from ec2_jax.envs.kitchen.planner import plan
+from ec2_jax.envs.kitchen.tasks import ARM, KITCHEN, SUBSTEPS, TASKS, servo_targets
+from ec2_jax.envs.rendering import Renderer
+from ec2_jax.envs.setup import Setup, Start
+from ec2_jax.envs.simulation import Expert, Simulation
+
+# Found by path: importing the package registers every one of its environments.
+_SCENE = "gymnasium_robotics/envs/assets/kitchen_franka/kitchen_assets/kitchen_env_model.xml"
+HOME = np.array([0.1484, -1.7685, 1.8439, -2.4769, 0.2603, 0.7125, 1.5952, 0.0479, 0.0371])  # Upstream's.
+DESK_SHIFT = 0.1  # Metres, each way on each axis.
+ARM_JITTER = 0.025  # Of each joint's range, each way.
+_RESTING_CONTACTS = 4  # The kettle's corners.
+_KETTLE_DROP = 0.0067  # Upstream's scene holds it this far above the stove.
+
+
+@functools.cache
+def _scene() -> tuple[mujoco.MjModel, Float[np.ndarray, "3"]]:
+    """The model, and where its desk stands."""
+    path = importlib.metadata.distribution(KITCHEN.package).locate_file(_SCENE)
+    model = mujoco.MjModel.from_xml_path(str(path))
+    return model, model.body("desk").pos.copy()
+
+
+@functools.lru_cache(maxsize=2)
+def _renderer(image_size: int) -> Renderer:
+    return Renderer(_scene()[0], image_size)
+
+
+class KitchenSimulation(Simulation):
+    def __init__(self, setup: Setup, start: Start) -> None:
+        self.setup, self.rng, self.task = setup, start.rng(), TASKS[setup.task]
+        self.model, desk = model, _ = _scene()
+        self.data = data = mujoco.MjData(model)
+        low, high = model.jnt_range[:ARM].T
+        while True:
+            shift = self.rng.uniform(-DESK_SHIFT, DESK_SHIFT, 3)
+            self._desk = desk + shift
+            self._arrange()
+            data.qpos[:] = model.qpos0
+            data.qpos[:ARM] = np.clip(
+                HOME + ARM_JITTER * (high - low) * self.rng.uniform(-1, 1, ARM), low, high
+            )
+            # The kettle is no child of the desk. Left behind, it would start inside the stove or above it.
+            data.joint("kettle").qpos[:3] += shift - (0, 0, _KETTLE_DROP)
+            mujoco.mj_forward(model, data)
+            if data.ncon <= _RESTING_CONTACTS:
+                break
+
+    @property
+    def proprio(self) -> Float[np.ndarray, "9"]:
+        return self.data.qpos[:ARM].astype(np.float32)
+
+    @property
+    def object_position(self) -> Float[np.ndarray, "3"]:
+        return self.data.xipos[self.model.joint(self.task.joint).bodyid[0]].copy()
+
+    def expert(self) -> Expert:
+        self._arrange()
+        chosen = plan(self.model, self.data, self.task, self.rng)
+        return lambda step: chosen.action(step, self.data.qpos)
+
+    def _arrange(self) -> None:
+        self.model.body("desk").pos = self._desk
+
+    def _advance(self, action: Float[np.ndarray, "9"]) -> bool:
+        self.data.ctrl[:] = servo_targets(self.data.qpos, action)
+        mujoco.mj_step(self.model, self.data, SUBSTEPS)
+        return bool(self.task.solved(self.model, self.data.qpos))
+
+    def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
+        return _renderer(self.setup.image_size).render(qpos, self.setup.view, None)

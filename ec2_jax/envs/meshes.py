@@ -1,0 +1,62 @@
+"""Simplified visual meshes. At a policy's image size, most of a robot's faces are smaller than a pixel."""
+
+import copy
+import importlib.metadata
+from pathlib import Path
+
+import fast_simplification
+import mujoco
+import numpy as np
+from jaxtyping import Float, Int
+
+from ec2_jax import files
+from ec2_jax.cache import cached
+
+# At 128 px: a mesh's faces, then how finely round shapes are cut around and along, and boxes across.
+# Larger frames get more, and smaller ones no fewer.
+_COUNTS = (1000, 12, 6, 2)
+
+
+def with_simple_meshes(original: mujoco.MjModel, image_size: int) -> mujoco.MjModel:
+    """A copy for uploading to OpenGL only: collisions and inertias keep the original's meshes."""
+    model, detail = copy.copy(original), max(image_size / 128, 1)
+    quality = model.vis.quality
+    limit, quality.numslices, quality.numstacks, quality.numquads = (
+        round(count * detail) for count in _COUNTS
+    )
+    # A textured mesh would lose its coordinates.
+    for index in np.flatnonzero((model.mesh_facenum > limit) & (model.mesh_texcoordadr < 0)):
+        vertices = model.mesh_vert[model.mesh_vertadr[index] :][: model.mesh_vertnum[index]]
+        normals = model.mesh_normal[model.mesh_normaladr[index] :][: model.mesh_normalnum[index]]
+        faces, face_normals = (
+            table[model.mesh_faceadr[index] :][: model.mesh_facenum[index]]
+            for table in (model.mesh_face, model.mesh_facenormal)
+        )
+        points, triangles = _simplified(vertices, faces, limit)
+        # The smaller mesh goes at the start of the larger one's rows.
+        vertices[: len(points)], normals[: len(points)] = points, _vertex_normals(points, triangles)
+        faces[: len(triangles)] = face_normals[: len(triangles)] = triangles
+        model.mesh_facenum[index] = len(triangles)
+    return model
+
+
+def _simplified(
+    vertices: Float[np.ndarray, "vertex 3"], faces: Int[np.ndarray, "face 3"], limit: int
+) -> tuple[Float[np.ndarray, "point 3"], Int[np.ndarray, "triangle 3"]]:
+    def simplify(path: Path) -> None:
+        points, triangles = fast_simplification.simplify(vertices, faces, target_count=limit)
+        with path.open("wb") as file:
+            np.savez(file, points=points, triangles=triangles)
+
+    key = [files.digest_arrays([vertices, faces]), limit, importlib.metadata.version("fast-simplification")]
+    with np.load(cached("meshes", key, ["envs/meshes.py"], simplify)) as mesh:
+        return mesh["points"], mesh["triangles"]
+
+
+def _vertex_normals(
+    points: Float[np.ndarray, "point 3"], triangles: Int[np.ndarray, "triangle 3"]
+) -> Float[np.ndarray, "point 3"]:
+    first, second, third = points[triangles.T]
+    normals = np.zeros_like(points)
+    np.add.at(normals, triangles, np.cross(second - first, third - first)[:, None])
+    return normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)

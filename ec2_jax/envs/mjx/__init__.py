@@ -1,0 +1,1 @@
+"""Physics batched on the device."""

@@ -1,0 +1,95 @@
+"""One episode's physics as pure functions of explicit state."""
+
+import abc
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+from jaxtyping import Array, Bool, Float
+from mujoco import mjx
+
+from ec2_jax.envs.mjx.contacts import Budget, Collider, Near
+from ec2_jax.envs.mjx.kinematics import kinematics
+from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules, colliding_pairs
+from ec2_jax.envs.setup import Snapshot
+
+_SUBSTEPS_PER_SEARCH = 5  # Between searches for the nearest pairs. Nothing moves far in that time.
+# Under vmap MJX runs every line-search iteration, needed or not, and float32 cannot meet the stock tolerance.
+_LINE_SEARCH_ITERATIONS = 6
+_TOLERANCE = 1e-6
+_DIVERGED = 1e10  # Where the C engine gives up too.
+
+
+class State(NamedTuple):
+    physics: Snapshot
+    proprio: Float[Array, "proprio"]
+    solved: Bool[Array, ""]
+    sound: Bool[Array, ""]  # False once the physics has diverged.
+
+
+class DeviceTask(abc.ABC):
+    """A suite supplies its control, proprioception and success; the stepping is shared."""
+
+    substeps: int
+    budget: Budget
+    one_scene: bool  # Whether all the suite's tasks can share one compiled `advance`.
+
+    def __init__(self, task: str, model: mujoco.MjModel) -> None:
+        self.task, self.model = task, model
+        edited = as_boxes_and_capsules(model)
+        self._collider = Collider(edited, colliding_pairs(model), self.budget)
+        edited.geom_contype[:] = edited.geom_conaffinity[:] = 0  # The collider stands in for MJX's search.
+        edited.opt.ls_iterations, edited.opt.tolerance = _LINE_SEARCH_ITERATIONS, _TOLERANCE
+        # MJX builds an elliptic cone's Hessian one contact at a time, which would be half of a step.
+        edited.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
+        edited.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
+        self._device_model = mjx.put_model(edited)
+
+    @abc.abstractmethod
+    def control(self, physics: Snapshot, action: Float[Array, "action"]) -> tuple[Snapshot, Array]:
+        """The state with its mocap bodies moved, and the actuators' controls."""
+
+    @abc.abstractmethod
+    def proprio(self, data: mjx.Data) -> Float[Array, "proprio"]: ...
+
+    @abc.abstractmethod
+    def solved(self, data: mjx.Data, goal: Float[Array, "3"]) -> Bool[Array, ""]: ...
+
+    def reset(self, start: Snapshot) -> State:
+        """Takes up an episode at `start`, which the C engine's sampler or `advance` gives."""
+        _, data = self._posed(start)
+        sound = (jnp.abs(jnp.concatenate([start.qpos, start.qvel])) < _DIVERGED).all()
+        return State(start, self.proprio(data), self.solved(data, start.goal), sound)
+
+    def advance(self, physics: Snapshot, action: Float[Array, "action"]) -> Snapshot:
+        """One control step. `reset` then reads the task's state off the result."""
+        physics, ctrl = self.control(physics, action)
+
+        def stretch(physics: Snapshot, _: None) -> tuple[Snapshot, None]:
+            near = self._collider.nearest(self._posed(physics)[1])
+            return jax.lax.scan(
+                lambda now, _: (self._substep(now, ctrl, near), None), physics, length=_SUBSTEPS_PER_SEARCH
+            )
+
+        # NVIDIA's default, TF32, is too coarse for the solver.
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.scan(stretch, physics, length=self.substeps // _SUBSTEPS_PER_SEARCH)[0]
+
+    def _posed(self, physics: Snapshot) -> tuple[mjx.Model, mjx.Data]:
+        fields = physics._asdict()
+        del fields["goal"], fields["mocap_limits"]
+        model = self._device_model.replace(body_pos=fields.pop("body_pos"))
+        with jax.default_matmul_precision("highest"):
+            return model, kinematics(self.model, model, mjx.make_data(model).replace(**fields))
+
+    def _substep(self, physics: Snapshot, ctrl: Array, near: Near) -> Snapshot:
+        """`mjx.step`, with our collider."""
+        model, data = self._posed(physics)
+        data = self._collider.collide(model, data.replace(ctrl=ctrl), near)
+        for stage in (
+            *(mjx.com_pos, mjx.crb, mjx.factor_m, mjx.make_constraint, mjx.transmission),
+            *(mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration, mjx.solve, mjx.euler),
+        ):
+            data = stage(model, data)
+        return physics._replace(qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart)

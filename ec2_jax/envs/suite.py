@@ -1,0 +1,43 @@
+"""What a task is, and what the tasks of one simulator share."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ec2_jax.config import EvaluationConfig, Rule
+from ec2_jax.envs.cameras import Camera
+
+
+class Protocol(NamedTuple):
+    horizon: int
+    rule: Rule
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Suite:
+    name: str
+    package: str  # The distribution that ships its scenes.
+    control_rate: float  # Steps a second.
+    action_size: int
+    proprio_size: int
+    cameras: Mapping[str, Camera]
+    protocols: Mapping[str, Protocol]  # By the names that `evaluation.protocol` takes.
+    # Import paths, so that naming a task loads no simulator.
+    simulation: str
+    device_task: str
+
+    def protocol(self, config: EvaluationConfig) -> Protocol:
+        horizon, rule = self.protocols[config.protocol]
+        return Protocol(config.horizon or horizon, config.rule or rule)
+
+    @property
+    def film_stride(self) -> int:
+        """Steps between the frames of a film or an instruction video: about a tenth of a second."""
+        return round(self.control_rate / 10)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    suite: Suite
+    templates: tuple[str, ...]  # In the grammar of `envs.sentences`; first choices give the plain sentence.
+    on_device: bool = True  # Whether the `mjx` engine can score it.
