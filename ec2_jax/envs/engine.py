@@ -24,6 +24,9 @@ class Engine(Protocol):
 
     def observe(self, slots: Slots) -> Observation: ...
 
+    def positions(self, slots: Slots) -> Float[np.ndarray, "batch joint"]:
+        """Every joint's, for checks of the physics. No policy sees them."""
+
 
 class Workers:
     """Each episode lives in one worker process."""
@@ -61,3 +64,8 @@ class MujocoEngine:
     def observe(self, slots: Slots) -> Observation:
         images, proprio = zip(*self._workers.scatter("observe", [(slot,) for slot in slots]), strict=True)
         return np.stack(images), np.stack(proprio)
+
+    def positions(self, slots: Slots) -> Float[np.ndarray, "batch joint"]:
+        return np.stack(
+            [each.qpos for each in self._workers.scatter("snapshot", [(slot,) for slot in slots])]
+        )

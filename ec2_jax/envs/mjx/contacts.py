@@ -2,8 +2,8 @@
 
 MJX gives every pair that might ever touch slots of its own, thousands in the Kitchen, and its cost
 follows their count. Its own cull compares bounding spheres, by which a table is always near. This
-compares oriented boxes, so the whole arm can collide with all the furniture. The contacts themselves
-come from MJX's functions, which it keeps private: hence the exact pin on its version.
+compares oriented boxes, so the whole arm can collide with all the furniture. Capsules' contacts come
+from MJX's functions, which it keeps private: hence the exact pin on its version.
 """
 
 from typing import Any, NamedTuple
@@ -14,14 +14,15 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, Float, Int
 from mujoco import mjx
-from mujoco.mjx._src import constraint
-from mujoco.mjx._src.collision_convex import box_box, capsule_convex
+from mujoco.mjx._src import constraint, math
+from mujoco.mjx._src.collision_convex import capsule_convex
 from mujoco.mjx._src.collision_primitive import capsule_capsule
 from mujoco.mjx._src.collision_types import FunctionKey
 
+from ec2_jax.envs.mjx.boxes import CONTACTS, Box, box_contacts
 from ec2_jax.envs.mjx.shapes import BOX, CAPSULE
 
-_COLLIDERS = {(CAPSULE, CAPSULE): capsule_capsule, (CAPSULE, BOX): capsule_convex, (BOX, BOX): box_box}
+_CONTACTS = {(CAPSULE, CAPSULE): 1, (CAPSULE, BOX): 2, (BOX, BOX): CONTACTS}  # From one pair, at most.
 
 Kinds = tuple[int, int]
 Near = dict[Kinds, Int[Array, "slot 2"]]
@@ -41,14 +42,14 @@ class Collider:
         """`model` has only boxes and capsules among `pairs`."""
         self._model, self._budget = model, budget
         pairs = np.take_along_axis(pairs, model.geom_type[pairs].argsort(axis=1, kind="stable"), axis=1)
-        groups = {kinds: pairs[(model.geom_type[pairs] == kinds).all(1)] for kinds in _COLLIDERS}
+        groups = {kinds: pairs[(model.geom_type[pairs] == kinds).all(1)] for kinds in _CONTACTS}
         if sum(map(len, groups.values())) < len(pairs) or model.geom_priority.any():
             raise NotImplementedError("The scene has spheres, ellipsoids, height fields or geom priorities.")
         self._pairs = {kinds: group for kinds, group in groups.items() if len(group)}
         self._slots = {
-            kinds: min(len(groups[kinds]), count) for kinds, count in zip(_COLLIDERS, budget, strict=False)
+            kinds: min(len(groups[kinds]), count) for kinds, count in zip(_CONTACTS, budget, strict=False)
         }
-        found = sum(_COLLIDERS[kinds].ncon * count for kinds, count in self._slots.items())
+        found = sum(_CONTACTS[kinds] * count for kinds, count in self._slots.items())
         # A slot's size is fixed, so all get the largest. Friction that a contact lacks is set to nothing.
         self._dimensions = np.full(min(found, budget.contacts), model.geom_condim[pairs].max())
 
@@ -84,16 +85,11 @@ class Collider:
 
     def collide(self, model: mjx.Model, data: mjx.Data, near: Near) -> mjx.Data:
         """Keeps the deepest contacts. One that loses its slot sinks until it wins one."""
-        # MJX's functions report only shapes that overlap, so each is grown by its margin and then shrunk.
-        margin = self._model.geom_margin
-        growth = margin[:, None] * np.where(self._model.geom_type[:, None] == BOX, 1, [1, 0, 0])
-        grown, found = model.replace(geom_size=model.geom_size + growth), []
+        found = []
         for kinds, geoms in near.items():
-            collider = _COLLIDERS[kinds]
-            contacts = collider(grown, data, FunctionKey(kinds, (-1, -1), 0), geoms)
-            found.append((*contacts, jnp.repeat(geoms, collider.ncon, axis=0)))
-        distance, position, frame, geoms = map(jnp.concatenate, zip(*found, strict=True))
-        distance += model.geom_margin[geoms].sum(1)
+            contacts = self._between(model, data, kinds, geoms)
+            found.append((*contacts, jnp.repeat(geoms, _CONTACTS[kinds], axis=0)))
+        distance, position, normal, geoms = map(jnp.concatenate, zip(*found, strict=True))
         _, kept = jax.lax.top_k(-distance, len(self._dimensions))
         geoms = geoms[kept]
 
@@ -101,7 +97,7 @@ class Collider:
         contact = data.contact.replace(
             dist=distance[kept],
             pos=position[kept],
-            frame=frame[kept],
+            frame=jax.vmap(math.make_frame)(normal[kept]),
             geom=geoms,
             geom1=geoms[:, 0],
             geom2=geoms[:, 1],
@@ -110,6 +106,21 @@ class Collider:
             **self._mixed_parameters(model, geoms),
         )
         return data.replace(contact=contact, efc_type=rows, ncon=len(kept), nefc=len(rows))
+
+    def _between(self, model: mjx.Model, data: mjx.Data, kinds: Kinds, geoms: Array) -> tuple[Array, ...]:
+        """Distances, positions and normals."""
+        if kinds == (BOX, BOX):
+            boxes = [Box(data.geom_xpos[g], data.geom_xmat[g].mT, model.geom_size[g]) for g in geoms.T]
+            distance, position, normal = jax.vmap(box_contacts)(*boxes, model.geom_margin[geoms].max(1))
+            return distance.ravel(), position.reshape(-1, 3), jnp.repeat(normal, CONTACTS, axis=0)
+        # MJX reports only shapes that overlap, so the capsule is grown by the margin and then shrunk.
+        growth = self._model.geom_margin.max()
+        grown = model.geom_size + growth * np.outer(self._model.geom_type == CAPSULE, [1, 0, 0])
+        collider = capsule_convex if BOX in kinds else capsule_capsule
+        distance, position, frame = collider(
+            model.replace(geom_size=grown), data, FunctionKey(kinds, (-1, -1), 0), geoms
+        )
+        return distance + growth * kinds.count(CAPSULE), position, frame[:, 0]
 
     def _mixed_parameters(self, model: mjx.Model, geoms: Int[Array, "contact 2"]) -> dict[str, Array]:
         """MuJoCo's rules for two geoms of equal priority."""

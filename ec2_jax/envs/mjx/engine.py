@@ -20,8 +20,6 @@ class MjxEngine:
     The renderer needs it there anyway, and the live episodes can then be packed into full blocks.
     """
 
-    state: State
-
     def __init__(self, workers: Workers, drawing: ThreadPoolExecutor) -> None:
         self._workers, self._drawing = workers, drawing
 
@@ -31,7 +29,7 @@ class MjxEngine:
         self._program = program(setup.task, lambda: self._workers.scatter("model", [(0,)])[0])
         snapshots = self._workers.scatter("snapshot", [(slot,) for slot in range(len(starts))])
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float32), *snapshots)
-        self.state = in_blocks(self._program.reset, block_size(), stacked)
+        self._state: State = in_blocks(self._program.reset, block_size(), stacked)
         self._frames: dict[int, tuple[Future[list[np.ndarray]], int]] = {}
 
     def step(
@@ -52,17 +50,20 @@ class MjxEngine:
                 self._draw(slots, state.physics.qpos)
             return state, solved
 
-        before = jax.tree.map(lambda leaf: leaf[slots], self.state)
+        before = jax.tree.map(lambda leaf: leaf[slots], self._state)
         after, solved = in_blocks(play, block_size(), slots, before, actions)
-        for leaf, rows in zip(jax.tree.leaves(self.state), jax.tree.leaves(after), strict=True):
+        for leaf, rows in zip(jax.tree.leaves(self._state), jax.tree.leaves(after), strict=True):
             leaf[slots] = rows
         return solved
 
     def observe(self, slots: Slots) -> Observation:
         if undrawn := [slot for slot in slots.tolist() if slot not in self._frames]:
-            self._draw(np.array(undrawn), self.state.physics.qpos[undrawn])
+            self._draw(np.array(undrawn), self.positions(np.array(undrawn)))
         images = [frames.result()[row] for frames, row in map(self._frames.__getitem__, slots.tolist())]
-        return np.stack(images), np.asarray(self.state.proprio)[slots]
+        return np.stack(images), np.asarray(self._state.proprio)[slots]
+
+    def positions(self, slots: Slots) -> Float[np.ndarray, "batch joint"]:
+        return self._state.physics.qpos[slots]
 
     def _draw(self, slots: Slots, qpos: Float[np.ndarray, "batch joint"]) -> None:
         jobs = dict(zip(slots.tolist(), qpos, strict=True))  # A block's padding repeats its last slot.

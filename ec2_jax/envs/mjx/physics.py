@@ -12,12 +12,10 @@ from mujoco import mjx
 from ec2_jax.envs.mjx.contacts import Budget, Collider, Near
 from ec2_jax.envs.mjx.kinematics import kinematics
 from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules, colliding_pairs
+from ec2_jax.envs.mjx.solver import solve
 from ec2_jax.envs.setup import Snapshot
 
 _SUBSTEPS_PER_SEARCH = 5  # Between searches for the nearest pairs. Nothing moves far in that time.
-# Under vmap MJX runs every line-search iteration, needed or not, and float32 cannot meet the stock tolerance.
-_LINE_SEARCH_ITERATIONS = 6
-_TOLERANCE = 1e-6
 _DIVERGED = 1e10  # Where the C engine gives up too.
 
 
@@ -40,9 +38,6 @@ class DeviceTask(abc.ABC):
         edited = as_boxes_and_capsules(model)
         self._collider = Collider(edited, colliding_pairs(model), self.budget)
         edited.geom_contype[:] = edited.geom_conaffinity[:] = 0  # The collider stands in for MJX's search.
-        edited.opt.ls_iterations, edited.opt.tolerance = _LINE_SEARCH_ITERATIONS, _TOLERANCE
-        # MJX builds an elliptic cone's Hessian one contact at a time, which would be half of a step.
-        edited.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
         edited.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         self._device_model = mjx.put_model(edited)
 
@@ -84,12 +79,12 @@ class DeviceTask(abc.ABC):
             return model, kinematics(self.model, model, mjx.make_data(model).replace(**fields))
 
     def _substep(self, physics: Snapshot, ctrl: Array, near: Near) -> Snapshot:
-        """`mjx.step`, with our collider."""
+        """`mjx.step`, with our kinematics, collider and solver."""
         model, data = self._posed(physics)
         data = self._collider.collide(model, data.replace(ctrl=ctrl), near)
         for stage in (
             *(mjx.com_pos, mjx.crb, mjx.factor_m, mjx.make_constraint, mjx.transmission),
-            *(mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration, mjx.solve, mjx.euler),
+            *(mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration, solve, mjx.euler),
         ):
             data = stage(model, data)
         return physics._replace(qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart)
