@@ -1,5 +1,6 @@
 """The Kitchen experts' success and planning time, on starts that their routes were not tuned on."""
 
+import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.record import Record, Row, arguments, print_table
-from ec2_jax.envs.kitchen.tasks import KITCHEN, TASKS
+from ec2_jax.envs.kitchen.inverse_kinematics import JOINTS, solve_route
+from ec2_jax.envs.kitchen.tasks import KITCHEN, TASKS, Waypoint
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
+
+_HANDLE_BOTTOM = (0.302, -0.128, -0.16)
 
 
 def measure(task: str, episodes: int, seed: int) -> Row:
@@ -23,6 +27,19 @@ def measure(task: str, episodes: int, seed: int) -> Row:
         seconds.append(time.process_time() - began)
         successes += bool(succeeded(np.array([simulation.step(expert(t)) for t in range(horizon)]), rule))
     return {"successes": successes, "episodes": episodes, "mean_s": np.mean(seconds), "most_s": max(seconds)}
+
+
+def left_handle_in_reach(episodes: int, seed: int) -> Row:
+    """The left door's ceiling: the starts from which, given all the time, a fingertip can touch its handle."""
+    task = dataclasses.replace(TASKS["kitchen-left-door"], route=(Waypoint(1000, _HANDLE_BOTTOM),))
+    touches = 0
+    for index in range(episodes):
+        simulation = begin(Setup("kitchen-left-door", "left", 32), Start(Purpose.EVALUATION, seed, index))
+        model, data = simulation.model, simulation.data
+        data.qpos[:JOINTS] = solve_route(model, data, task, np.zeros((1, 3)))[-1]
+        simulation.adopt(data.qpos)
+        touches += model.body("hingeleftdoor").id in model.geom_bodyid[data.contact.geom]
+    return {"successes": touches, "episodes": episodes}
 
 
 def main() -> None:
@@ -39,6 +56,10 @@ def main() -> None:
             yield [f"`{task}`", f"{row['successes']} of {row['episodes']}", *times]
 
     print_table(["Task", "Solved", "Planning, mean CPU s", "Longest"], rows())
+    row = record.row(
+        f"left handle, seed {options.seed}", left_handle_in_reach, options.episodes, options.seed
+    )
+    print(f"The left door's handle is within reach from {row['successes']} of {row['episodes']} starts.")
 
 
 if __name__ == "__main__":

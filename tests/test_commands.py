@@ -55,6 +55,8 @@ def test_a_config_file_and_overrides(tmp_path):
         (["demo", "--config.tasks=push,push"], "names push twice"),
         (["demo", "--config.demonstrations.camera=corner"], "Unknown camera 'corner'.*left, right, top"),
         (["demo", "--config.demonstrations.camera="], "Unknown camera ''"),
+        (["demo", "--config.tasks=push", "--config.evaluation.engine=mjx"], "mjx engine lacks push"),
+        (["demo", "--config", "demo:paper", "--config.tasks=push"], "mjx engine lacks push"),
         (["demo", "--config.demonstrations.count=1"], "needs two"),
         (["demo", "--config.model.method=game"], "cannot carry a policy"),
         (["demo", "--config", "demo:tiny"], "Unknown preset 'tiny'.*smoke"),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ec2_jax
 from ec2_jax.analysis.statistics import wilson_interval
 from ec2_jax.envs.rollout import roll_out
-from ec2_jax.envs.setup import Purpose, Start
+from ec2_jax.envs.setup import Purpose, Setup, Start
 from tests.support import run_python
 from tests.test_simulation import upstream_episode
 
@@ -50,13 +50,19 @@ def play(flags, rule, chunk=1):
 
     starts, state = [None] * len(flags), np.arange(len(flags))
     options = {"horizon": len(flags[0]), "rule": rule, "films": 0, "advance": lambda count: None}
-    return list(roll_out(engine, None, starts, look, state, **options)), engine.looks
+    return list(roll_out(engine, Setup("hammer", "left", 32), starts, look, state, **options)), engine.looks
 
 
 @pytest.mark.parametrize("rule, success", [("any", True), ("last", False)])
 def test_flags_0_1_0(rule, success):
     (rollout,), _ = play([[0, 1, 0]], rule)
     assert (rollout.success, rollout.first_success) == (success, 2)
+
+
+def test_the_kitchens_rule_needs_six_solved_steps_and_then_stops():
+    rollouts, looks = play([[1, 1, 1, 0, 1, 1, 0, 0], [1, 1, 1, 0, 1, 1, 1, 0]], "held")
+    assert [each.success for each in rollouts] == [False, True]
+    assert looks[-2:] == [[0, 1], [0]]
 
 
 @given(st.integers(0, 999), st.integers(1, 9))
@@ -113,7 +119,11 @@ def test_doing_nothing_scores_nothing_and_the_result_names_its_rule():
         (idle, {"task": "hamer"}, "Unknown task 'hamer'.*bin-picking.*window-open"),
         (idle, {"camera": "corner"}, "Unknown camera 'corner'.*left, right, top"),
         (idle, {"engine": "bullet"}, "engine.*mujoco"),
-        (idle, {"rule": "best"}, "rule.*'any' or 'last'"),
+        (idle, {"rule": "best"}, "rule.*'any', 'last'"),
+        (idle, {"task": "push", "engine": "mjx"}, "mjx engine lacks push.*kitchen-light"),
+        (idle, {"task": "kitchen-knob"}, r"Return \[2, 9\]"),
+        (idle, {"task": "kitchen-knob", "starts_from": "push"}, "another scene"),
+        (idle, {"horizon": 0}, "horizon must be greater than 0"),
         (idle, {"episodes": 0}, "episodes.*greater than 0"),
         (idle, {"text": "hammer the nail"}, "no text or video"),
         (lambda images, proprio: np.zeros(4), {}, r"shape \[4\] for 2 episodes"),

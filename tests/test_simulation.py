@@ -8,10 +8,13 @@ from metaworld.policies import ENV_POLICY_MAP
 
 from ec2_jax.envs import experts
 from ec2_jax.envs.cameras import CAMERAS
+from ec2_jax.envs.metaworld.simulation import MetaWorldSimulation
+from ec2_jax.envs.metaworld.success import View
+from ec2_jax.envs.metaworld.tasks import TASKS as METAWORLD_TASKS
 from ec2_jax.envs.rendering import Renderer
 from ec2_jax.envs.sentences import all_sentences
 from ec2_jax.envs.setup import Purpose, Setup, Start
-from ec2_jax.envs.simulation import Simulation
+from ec2_jax.envs.simulation import begin
 from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS, TEST_TASKS
 from ec2_jax.errors import NonFiniteError, UserError
 
@@ -32,7 +35,7 @@ def upstream_episode(task, start):
 
 
 def test_the_tasks_are_upstreams_fifty_and_the_corpus_has_no_test_task():
-    assert {f"{task}-v3" for task in TASKS} == set(ALL_V3_ENVIRONMENTS)
+    assert {f"{task}-v3" for task in METAWORLD_TASKS} == set(ALL_V3_ENVIRONMENTS)
     assert len(CORPUS_TASKS) == 45
     assert not set(CORPUS_TASKS) & set(TEST_TASKS)
 
@@ -47,10 +50,10 @@ def test_each_task_has_several_sentences_of_its_own():
     ]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", METAWORLD_TASKS)
 def test_agrees_with_upstream_at_every_step_while_sharing_its_model(task):
     setup = Setup(task, "left", 32)
-    earlier, ours, later = (Simulation(setup, start(index)) for index in (1, 0, 2))
+    earlier, ours, later = (begin(setup, start(index)) for index in (1, 0, 2))
     env, observation = upstream_episode(task, start(0))
     expert = ENV_POLICY_MAP[f"{task}-v3"]()
     for step in range(130):
@@ -65,27 +68,35 @@ def test_agrees_with_upstream_at_every_step_while_sharing_its_model(task):
             ours.render()
 
 
+@pytest.mark.parametrize("task", [name for name, task in METAWORLD_TASKS.items() if task.on_device])
+def test_the_devices_success_test_is_upstreams_at_every_step(task):
+    simulation = begin(Setup(task, "left", 32), start())
+    expert, view = simulation.expert(), View(simulation.model, simulation.data, simulation.snapshot().goal)
+    flags = [(simulation.step(expert(step)), METAWORLD_TASKS[task].solved(view)) for step in range(200)]
+    assert set(flags) == {(False, False), (True, True)}
+
+
 def test_starts_differ_between_episodes_and_from_the_demonstrations():
     setup = Setup("hammer", "left", 32)
     starts = [start(index, purpose) for purpose in Purpose for index in range(10)]
-    assert len({Simulation(setup, each).observation.tobytes() for each in starts}) == 40
+    assert len({begin(setup, each).observation.tobytes() for each in starts}) == 40
 
 
 def test_the_faucet_pair_looks_the_same_from_one_start():
     opening, closing = (Setup(f"faucet-{verb}", "left", 128, "faucet-close") for verb in ("open", "close"))
-    first, second = Simulation(opening, start()), Simulation(closing, start())
+    first, second = begin(opening, start()), begin(closing, start())
     assert np.array_equal(first.render(), second.render())
     # One of upstream's two resets reads the hand a substep later than the other.
     np.testing.assert_allclose(first.proprio, second.proprio, atol=1e-4)
-    assert not np.array_equal(first.render(), Simulation(opening, start(1)).render())
+    assert not np.array_equal(first.render(), begin(opening, start(1)).render())
     with pytest.raises(UserError, match="another scene"):
-        Simulation(Setup("hammer", "left", 32, "faucet-close"), start())
+        begin(Setup("hammer", "left", 32, "faucet-close"), start())
 
 
 def test_scene_a_then_b_then_a_gives_the_same_upright_frame():
-    bins = Simulation(Setup("bin-picking", "left", 64), start())
+    bins = begin(Setup("bin-picking", "left", 64), start())
     first = bins.render()
-    others = [Simulation(Setup(task, "top", 48), start(1)).render() for task in TEST_TASKS]
+    others = [begin(Setup(task, "top", 48), start(1)).render() for task in TEST_TASKS]
     assert all(frame.shape == (48, 48, 3) for frame in others)
     assert np.array_equal(bins.render(), first)
     red, green, blue = np.moveaxis(first.astype(int), -1, 0)
@@ -104,7 +115,7 @@ def test_skipping_meshes_out_of_view_changes_no_pixel(camera, monkeypatch):
 
 def test_the_first_frame_shows_the_object_where_it_is():
     # Upstream's reset moves the drawer without updating the positions that get drawn.
-    simulation = Simulation(Setup("drawer-open", "left", 64), start())
+    simulation = begin(Setup("drawer-open", "left", 64), start())
     first = simulation.render().astype(int)
     simulation.step(np.zeros(4, np.float32))
     assert (np.abs(simulation.render() - first).max(-1) > 30).mean() < 0.005
@@ -112,7 +123,7 @@ def test_the_first_frame_shows_the_object_where_it_is():
 
 def test_a_goal_is_drawn_only_where_nothing_else_shows_it():
     def green_pixels(task):
-        frame = Simulation(Setup(task, "left", 128), start()).render().astype(int)
+        frame = begin(Setup(task, "left", 128), start()).render().astype(int)
         return ((frame[..., 1] > 100) & (frame[..., 0] < 40) & (frame[..., 2] < 40)).sum()
 
     assert green_pixels("push") > 10
@@ -135,7 +146,7 @@ def test_a_sentences_side_agrees_with_the_motion_on_screen(camera, side, monkeyp
 
 def test_a_demonstration_replays_to_success_with_a_short_tail():
     setup = Setup("drawer-open", "left", 32)
-    episode, replay = experts.record(setup, start(), stride=1), Simulation(setup, start())
+    episode, replay = experts.record(setup, start(), stride=1), begin(setup, start())
     solved = []
     for frame, proprio, action in zip(episode.frames, episode.proprio, episode.actions, strict=True):
         assert np.array_equal(frame, replay.render())
@@ -145,13 +156,13 @@ def test_a_demonstration_replays_to_success_with_a_short_tail():
 
 
 def test_an_expert_that_keeps_failing_is_an_error_naming_the_task(monkeypatch):
-    monkeypatch.setattr(experts, "HORIZON", 2)
+    monkeypatch.setattr(MetaWorldSimulation, "_advance", lambda *_: False)
     with pytest.raises(UserError, match="failed hammer 20 times"):
         experts.record(Setup("hammer", "left", 32), start(), stride=8)
 
 
 def test_diverging_physics_is_an_error():
-    simulation = Simulation(Setup("hammer", "left", 32), start())
+    simulation = begin(Setup("hammer", "left", 32), start())
     simulation.env.data.qvel[0] = np.nan
     mujoco.set_mju_user_warning(lambda message: None)
     with pytest.raises(NonFiniteError, match="physics of hammer"):

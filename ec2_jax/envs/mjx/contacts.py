@@ -110,8 +110,12 @@ class Collider:
     def _between(self, model: mjx.Model, data: mjx.Data, kinds: Kinds, geoms: Array) -> tuple[Array, ...]:
         """Distances, positions and normals."""
         if kinds == (BOX, BOX):
-            boxes = [Box(data.geom_xpos[g], data.geom_xmat[g].mT, model.geom_size[g]) for g in geoms.T]
-            distance, position, normal = jax.vmap(box_contacts)(*boxes, model.geom_margin[geoms].max(1))
+            first, second = (
+                Box(data.geom_xpos[g], data.geom_xmat[g].mT, model.geom_size[g]) for g in geoms.T
+            )
+            distance, position, normal = jax.vmap(box_contacts)(
+                first, second, model.geom_margin[geoms].max(1)
+            )
             return distance.ravel(), position.reshape(-1, 3), jnp.repeat(normal, CONTACTS, axis=0)
         # MJX reports only shapes that overlap, so the capsule is grown by the margin and then shrunk.
         growth = self._model.geom_margin.max()

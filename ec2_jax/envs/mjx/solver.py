@@ -20,7 +20,7 @@ _TOLERANCE = 1e-6  # Of the cost that a further step would save, relative to the
 class _Iterate(NamedTuple):
     qacc: Float[Array, "dof"]
     saving: Float[Array, ""]
-    count: Int[Array, ""]
+    rounds: Int[Array, ""]
 
 
 def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
@@ -71,10 +71,10 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         start = jnp.float32(0), jnp.float32(1), jnp.float32(jnp.inf)
         (_, length, _), _ = jax.lax.scan(search, start, length=_LINE_SEARCH_ROUNDS)
         cost = jnp.abs(gradient * residual).sum() + model.stat.meaninertia
-        return _Iterate(iterate.qacc + length * direction, downhill @ direction / cost, iterate.count + 1)
+        return _Iterate(iterate.qacc + length * direction, downhill @ direction / cost, iterate.rounds + 1)
 
     qacc = jax.lax.while_loop(
-        lambda iterate: (iterate.saving > _TOLERANCE) & (iterate.count < model.opt.iterations),
+        lambda iterate: (iterate.saving > _TOLERANCE) & (iterate.rounds < model.opt.iterations),
         improve,
         _Iterate(data.qacc_warmstart, jnp.float32(jnp.inf), jnp.int32(0)),
     ).qacc

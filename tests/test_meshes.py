@@ -1,0 +1,23 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from ec2_jax.envs import meshes, rendering
+from ec2_jax.envs.setup import Purpose, Setup, Start
+from ec2_jax.envs.simulation import begin
+
+
+@pytest.mark.parametrize("task", ["hammer", "kitchen-knob"])
+def test_simplified_meshes_are_far_smaller_look_alike_and_are_made_once(task, monkeypatch):
+    setup = Setup(task, "left", 128)
+    episode = begin(setup, Start(Purpose.EVALUATION, 0, 0))
+    vertices, frame = episode.model.mesh_vert.copy(), episode.render()
+    with mock.patch.object(meshes.fast_simplification, "simplify", side_effect=AssertionError):
+        simple = meshes.with_simple_meshes(episode.model, 128)
+    assert simple.mesh_facenum.sum() < episode.model.mesh_facenum.sum() / 4
+    assert np.array_equal(episode.model.mesh_vert, vertices)
+
+    monkeypatch.setattr(rendering, "with_simple_meshes", lambda model, _: model)
+    original = rendering.Renderer(episode.model, 128).render(episode.data.qpos, setup.view, None)
+    assert 0 < np.abs(frame.astype(int) - original).mean() < 2.5
