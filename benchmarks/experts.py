@@ -30,7 +30,7 @@ def measure(task: str, episodes: int, seed: int) -> Row:
 
 
 def left_handle_in_reach(episodes: int, seed: int) -> Row:
-    """The left door's ceiling: the starts from which, given all the time, a fingertip can touch its handle."""
+    """The left door's ceiling: the starts from which, given time, a fingertip can touch its handle."""
     task = dataclasses.replace(TASKS["kitchen-left-door"], route=(Waypoint(1000, _HANDLE_BOTTOM),))
     touches = 0
     for index in range(episodes):

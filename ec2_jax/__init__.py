@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ec2_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from ec2_jax.data.rlds import open_dataset
+    from ec2_jax.data.opening import open_dataset
     from ec2_jax.policy.model import load_model
     from ec2_jax.policy.streaming import load_policy
     from ec2_jax.stages.scoring import evaluate
@@ -19,7 +19,7 @@ _HOMES = {
     "evaluate": "stages.scoring",
     "load_model": "policy.model",
     "load_policy": "policy.streaming",
-    "open_dataset": "data.rlds",
+    "open_dataset": "data.opening",
 }
 
 

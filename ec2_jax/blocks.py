@@ -1,6 +1,5 @@
 """Runs a batched function in blocks of one fixed size."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-_THREADS = ThreadPoolExecutor(os.cpu_count())  # XLA cannot fill a CPU with one small block.
+from ec2_jax.parallel import cores
+
+_THREADS = ThreadPoolExecutor(cores())  # XLA cannot fill a CPU with one small block.
 
 
 def in_blocks(function: Callable[..., Any], size: int, *trees: Any) -> Any:

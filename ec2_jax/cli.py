@@ -30,7 +30,9 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command(configs.DemoConfig, "Pre-train EC², fit policies and evaluate them, on generated data."),
-    "prepare": Command(configs.PrepareConfig, "Record a dataset in simulation, to WORKDIR/dataset."),
+    "prepare": Command(
+        configs.PrepareConfig, "Read your dataset, or record one in simulation, to WORKDIR/dataset."
+    ),
     "ec_game": Command(configs.GameConfig, "Train the speaker and listener alone."),
     "pretrain": Command(
         configs.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model."
@@ -40,7 +42,8 @@ COMMANDS = {
 }
 # Settings with a flag of their own.
 _PATH_FLAGS = {
-    "data": ("--data", "a dataset to use in place of the embedded data"),
+    "source": ("--source", "LeRobot, RLDS, LOReL, robomimic or LIBERO data, or a folder of videos"),
+    "data": ("--data", "a dataset to use in place of the embedded data; repeat it for several"),
     "model_path": ("--model", "a pre-trained model's folder (required)"),
     "policy_path": ("--policy", "an exported policy's folder (required)"),
 }
@@ -67,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"Report: {workdir / 'report.html'}")
 
 
-def load_config(command: str, source: str, overrides: dict[str, str]) -> Any:
+def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
     """`source` is a file or a shipped config's name, with an optional `:PRESET`."""
     name, preset = (source, "") if ":" not in source or Path(source).is_file() else source.rsplit(":", 1)
     path = _SHIPPED_CONFIGS / f"{name}.py" if name in COMMANDS else Path(name).expanduser()
@@ -91,12 +94,18 @@ def load_config(command: str, source: str, overrides: dict[str, str]) -> Any:
             close = difflib.get_close_matches(key, known, cutoff=0.4) or known
             raise UserError(f"{command} has no setting {key!r}. Did you mean one of: {', '.join(close)}?")
         if isinstance(known[key], tuple) and isinstance(value, str):
-            value = re.findall(r"[^\s,()\[\]'\"]+", value)
+            value = list(filter(None, [value] if key in _PATH_FLAGS else _split_list(value)))
         merged.update_from_flattened_dict({key: value})
     for key in ("model_path", "policy_path"):
         if key in known and not merged[key]:
             raise UserError(f"{command} needs {_PATH_FLAGS[key][0]} PATH.")
     return from_dict(schema, merged.to_dict())
+
+
+def _split_list(text: str) -> list[str]:
+    """`a,b`, or Python's way of writing the same."""
+    inner = re.sub(r"^[(\[](.*)[)\]]$", r"\1", text.strip())
+    return [item.strip(" '\"") for item in inner.split(",")]
 
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -127,7 +136,8 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("--workdir", metavar="DIR", help=f"where results go (default: runs/{name})")
         for key, (flag, meaning) in _PATH_FLAGS.items():
             if key in keys:
-                own.add_argument(flag, dest=key, metavar="PATH", help=meaning)
+                action = "append" if isinstance(keys[key], tuple) else "store"
+                own.add_argument(flag, action=action, dest=key, metavar="PATH", help=meaning)
     return parser
 
 

@@ -65,6 +65,23 @@ class CorpusConfig:
 
 
 @settings
+class ReaderConfig:
+    """How a user's dataset is read."""
+
+    # Keys of the dataset. Empty: its layout's usual ones. `all` and `none` also work.
+    cameras: tuple[str, ...] = ()  # The first is the main one.
+    instruction: tuple[str, ...] = ()
+    action: tuple[str, ...] = ()  # Several are laid side by side.
+    state: tuple[str, ...] = ()
+
+    split: str = ""
+    fps: NonNegativeFloat = 0.0  # Set, it replaces the source's own.
+    rotate: Annotated[int, pydantic.Field(multiple_of=90)] = 0  # Degrees clockwise.
+    flip: bool = False  # Top to bottom, after rotating.
+    keep_idle: bool = False  # LOReL's episodes labelled as doing nothing.
+
+
+@settings
 class BackboneConfig:
     """The frozen ResNet."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ec2_jax.errors import UserError
+from ec2_jax.parallel import cores, map_ahead
 
 PathLike = str | os.PathLike[str]
 
@@ -79,11 +80,16 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def reading(path: PathLike) -> Iterator[None]:
-    """Names the file when a library fails to parse it; each library has its own exceptions."""
+def reading(path: PathLike, naming: bool = False) -> Iterator[None]:
+    """Names the file when a library fails to parse it; each library has its own exceptions.
+
+    With `naming`, our own errors get the name too, unless they begin with it.
+    """
     try:
         yield
-    except UserError:
+    except UserError as error:
+        if naming and not str(error).startswith(str(path)):
+            raise type(error)(f"{path}: {error}") from None
         raise
     except Exception as error:
         raise UserError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
@@ -98,11 +104,11 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
 
 
 def digest_files(paths: Iterable[Path]) -> str:
-    digests = []
-    for path in sorted(paths):
+    def digest(path: Path) -> str:
         with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest_value(digests)
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return digest_value(list(map_ahead(digest, sorted(paths), cores())))
 
 
 def digest_folder(folder: Path) -> str:

@@ -45,7 +45,7 @@ def test_a_dataset_reads_back_whole_in_order_and_opens_in_tfds(tmp_path):
 
 
 def test_what_is_not_a_whole_dataset_is_named(tmp_path):
-    with pytest.raises(UserError, match="is not an ec2_jax dataset"):
+    with pytest.raises(UserError, match="is not a dataset that ec2_jax reads"):
         ec2_jax.open_dataset(tmp_path)
     folder = tmp_path / "data"
     write_dataset(folder, map(moving_square, range(3)))

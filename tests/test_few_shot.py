@@ -8,7 +8,7 @@ import ec2_jax
 from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
 from ec2_jax.policy.core import BatchedPolicy, Card
-from ec2_jax.policy.examples import Demonstration, ExampleSampler, instruction_choices
+from ec2_jax.policy.examples import Demonstration, instruction_choices, make_examples
 from ec2_jax.training.metrics import read_metrics
 from tests.support import moving_square, run_here
 
@@ -27,7 +27,7 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
     shown = Demonstration("slide", ["slide it"], model.backbone(frames), proprio, np.ones((61, 3)))
-    frame, gpt, prompt, _ = ExampleSampler(model, card(chunk=chunk), [shown], seed=0).examples.inputs
+    frame, gpt, prompt, _ = make_examples(model, card(chunk=chunk), [shown], seed=0)[0].inputs
 
     policy = BatchedPolicy(model, card(chunk=chunk), {}, {})
     state = policy.init(["slide it"])

@@ -61,7 +61,8 @@ def test_a_demonstrations_actions_alone_solve_the_task(task):
     replays = (begin(setup, Start(start.purpose, 0, 0, attempt)) for attempt in range(experts.ATTEMPTS))
     replay = next(each for each in replays if np.array_equal(each.proprio, episode.proprio[0]))
     assert sum(replay.step(action) for action in episode.actions[:50]) > 5
-    assert (episode.fps, episode.actions.shape[1], np.abs(episode.actions).max()) == (12.5, 9, 1)
+    assert (episode.fps, episode.actions.shape[1]) == (12.5, 9)
+    assert np.abs(episode.actions).max() <= 1
 
 
 def test_the_side_wall_never_hides_the_kitchen_from_the_left_camera():

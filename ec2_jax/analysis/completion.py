@@ -47,7 +47,12 @@ def other_task_clips(
         unrelated = not (clip.task and clip.task == other.task) and set(clip.instructions).isdisjoint(
             other.instructions
         )
-        return unrelated and other.camera == clip.camera and other.content != clip.content
+        return (
+            unrelated
+            and bool(other.instructions) == bool(clip.instructions)  # So both errors are over the same clips.
+            and (other.dataset, other.camera) == (clip.dataset, clip.camera)
+            and other.content != clip.content
+        )
 
     strangers = [
         next(

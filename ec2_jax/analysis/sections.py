@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ec2_jax.analysis import figures
 from ec2_jax.analysis.report import Card, Media, Section
 from ec2_jax.analysis.statistics import wilson_interval
-from ec2_jax.data.episodes import Episode
-from ec2_jax.data.video import encode_mp4
+from ec2_jax.data.episodes import Episode, encode_png
+from ec2_jax.data.video import encode_mp4, spanning_indices
 
 Record = Mapping[str, Any]  # One evaluation, as results.json holds it.
 
+_FILM_FRAMES = 300  # A longer clip is sampled, and plays faster.
+_SHEET_FRAMES = 4
 _DISTRACTORS = {
     "accuracy": "All of them",
     "same_task": "The round's clips of the same task",
@@ -109,7 +113,21 @@ def rollout_card(record: Record, index: int, film: bytes) -> Card:
 
 
 def episode_card(episode: Episode, *lines: str) -> Card:
-    film = Media("video/mp4", encode_mp4(list(episode.frames), episode.fps))
+    stride = -(-len(episode) // _FILM_FRAMES)
+    frames = [episode.frame(index) for index in range(0, len(episode), stride)]
+    film = Media("video/mp4", encode_mp4(frames, min(episode.fps or 10, 100) / stride**0.5))
     return Card(
         film, episode.task or episode.id, [*(f"“{text}”" for text in episode.instructions[-1:]), *lines]
     )
+
+
+def contact_card(episode: Episode) -> Card:
+    """Frames from first to last, with a row for each camera."""
+    times = spanning_indices(len(episode), _SHEET_FRAMES).tolist()
+    rows = [np.hstack([episode.view(camera).frame(time) for time in times]) for camera in episode.cameras]
+    width = max(row.shape[1] for row in rows)
+    sheet = np.vstack(
+        [np.pad(row, ((0, 0), (0, width - row.shape[1]), (0, 0)), constant_values=255) for row in rows]
+    )
+    sentences = [f"“{text}”" for text in episode.instructions] or ["No sentence"]
+    return Card(Media("image/png", encode_png(sheet)), episode.id, [*sentences, f"{len(episode)} frames"])

@@ -21,8 +21,9 @@ class Batch(NamedTuple):
     tokens: Int[Any, "batch token"]  # All padding for a clip with no sentence.
 
 
-def frame_stride(fps: float, config: ModelConfig) -> int:
-    return max(1, round(fps / config.frame_rate))
+def frame_stride(fps: float | None, config: ModelConfig) -> int:
+    """Where the rate is unknown, every frame is used."""
+    return max(1, round((fps or 0) / config.frame_rate))
 
 
 class ClipSampler:
@@ -34,15 +35,20 @@ class ClipSampler:
         latents: Float[np.ndarray, "frame latent"],
         tokenizer: Tokenizer,
         config: ModelConfig,
+        weights: Sequence[float] = (),
     ) -> None:
+        """`weights` are each dataset's share of the batches. By default that is its share of the clips."""
         self.clips, self._latents, self._config = clips, np.asarray(latents), config
         self._first_rows = np.array([clip.first_row for clip in clips])
         self._lengths = np.array([clip.length for clip in clips])
         self._strides = np.array([frame_stride(clip.fps, config) for clip in clips])
         self._content = np.array([clip.content for clip in clips], np.int32)
         self._tasks = np.unique([clip.task for clip in clips], return_inverse=True)[1]
-        cameras = np.unique([clip.camera for clip in clips], return_inverse=True)[1]
+        cameras = np.unique([f"{clip.dataset} {clip.camera}" for clip in clips], return_inverse=True)[1]
         self.by_camera = [np.flatnonzero(cameras == camera) for camera in range(cameras.max() + 1)]
+        datasets = np.array([clip.dataset for clip in clips])
+        chances = np.array(weights)[datasets] / np.bincount(datasets)[datasets] if weights else None
+        self._shares = np.bincount(cameras, chances) / np.bincount(cameras, chances).sum()
 
         self._sentence_counts = np.array([len(clip.instructions) for clip in clips])
         self._first_sentences = np.cumsum(self._sentence_counts) - self._sentence_counts
@@ -53,9 +59,8 @@ class ClipSampler:
         )  # The last row is no sentence.
 
     def sample(self, rng: np.random.Generator, size: int) -> Batch:
-        """A training batch from one camera: clips of different cameras are told apart at a glance."""
-        shares = [len(members) / len(self.clips) for members in self.by_camera]
-        members = self.by_camera[rng.choice(len(shares), p=shares)]
+        """A training batch from one dataset and camera: clips of two are told apart at a glance."""
+        members = self.by_camera[rng.choice(len(self._shares), p=self._shares)]
         # Shuffled within each task, cut into runs, and the runs shuffled: no clip comes twice.
         members = rng.permutation(members)
         members = members[np.argsort(self._tasks[members], kind="stable")]

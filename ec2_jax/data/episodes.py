@@ -2,12 +2,17 @@
 
 import dataclasses
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
+
+Frame = UInt8[np.ndarray, "height width 3"]
+# One camera's frames: a PNG each, or a function that decodes them from a user's file.
+Film = Sequence[bytes] | Callable[[], Iterable[Frame]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,8 +20,8 @@ class Episode:
     """One clip. Frame `t` and `proprio[t]` are what was seen before `actions[t]`."""
 
     id: str
-    fps: float
-    images: Sequence[bytes] = dataclasses.field(repr=False)  # One PNG per frame.
+    fps: float | None  # None if the source does not say.
+    images: Film = dataclasses.field(repr=False)
     instructions: list[str]
     actions: Float[np.ndarray, "time action"] | None = dataclasses.field(default=None, repr=False)
     proprio: Float[np.ndarray, "time proprio"] | None = dataclasses.field(default=None, repr=False)
@@ -24,20 +29,45 @@ class Episode:
     camera: str = ""
     # For simulated episodes: the versions of the scene and simulator that made them.
     simulator: dict[str, Any] = dataclasses.field(default_factory=dict)
+    other_cameras: Mapping[str, Film] = dataclasses.field(default_factory=dict, repr=False)
+    # The frame shape of each camera that `prepare` scaled down. A policy is shown frames of that shape.
+    native_shapes: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
-        return len(self.images)
+        return sum(1 for _ in self.images()) if callable(self.images) else len(self.images)
 
-    def frame(self, index: int) -> UInt8[np.ndarray, "height width 3"]:
-        return np.asarray(Image.open(io.BytesIO(self.images[index])).convert("RGB"))
+    @property
+    def films(self) -> dict[str, Film]:
+        """By camera, the main one first."""
+        return {self.camera: self.images, **self.other_cameras}
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self.films)
+
+    def view(self, camera: str) -> "Episode":
+        """The episode as one of its cameras saw it."""
+        return dataclasses.replace(self, camera=camera, images=self.films[camera], other_cameras={})
+
+    def stream(self) -> Iterator[Frame]:
+        return iter(self.images()) if callable(self.images) else map(decode_image, self.images)
+
+    def frame(self, index: int) -> Frame:
+        if callable(self.images):
+            return next(itertools.islice(self.stream(), index if index >= 0 else len(self) + index, None))
+        return decode_image(self.images[index])
 
     @property
     def frames(self) -> UInt8[np.ndarray, "time height width 3"]:
         """Decoded on each access."""
-        return np.stack([self.frame(index) for index in range(len(self))])
+        return np.stack(list(self.stream()))
 
 
-def encode_png(frame: UInt8[np.ndarray, "height width 3"]) -> bytes:
+def decode_image(content: bytes) -> Frame:
+    return np.asarray(Image.open(io.BytesIO(content), formats=["PNG", "JPEG"]).convert("RGB"))
+
+
+def encode_png(frame: Frame) -> bytes:
     """Lossless, so that a policy trains on the very pixels that it sees in a rollout."""
     buffer = io.BytesIO()
     Image.fromarray(frame).save(buffer, "png", compress_level=1)

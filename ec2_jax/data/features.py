@@ -4,9 +4,9 @@ import dataclasses
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,17 +19,18 @@ _ROWS_PER_PASS = 8192
 
 @dataclasses.dataclass(frozen=True)
 class Clip:
-    """An episode without its pixels."""
+    """One camera's view of an episode, without its pixels."""
 
     index: int  # In its dataset.
     id: str
     first_row: int
     length: int
-    fps: float
-    content: int  # A hash of the frames.
+    fps: float | None
+    content: int  # A hash of the frames of its episode's main camera.
     instructions: list[str]
     task: str
     camera: str
+    dataset: int = 0  # Among those that are mixed.
 
     @property
     def held_out(self) -> bool:
@@ -44,7 +45,7 @@ class Clip:
 class Features(NamedTuple):
     name: str  # Its folder's, which in the cache stands for all that made it.
     clips: list[Clip]
-    rows: Float[np.ndarray, "frame feature"]
+    rows: Any  # [frame, feature], indexed by an array of rows.
 
 
 def write_features(
@@ -56,13 +57,15 @@ def write_features(
         row = 0
         for index, episode in enumerate(episodes):
             digest = hashlib.sha256()
-            for frame in map(episode.frame, range(len(episode))):
-                digest.update(frame.data)
-                yield frame
-            content = int.from_bytes(digest.digest()[:4]) >> 1
-            labels = episode.instructions, episode.task, episode.camera
-            clips.append(Clip(index, episode.id, row, len(episode), episode.fps, content, *labels))
-            row += len(episode)
+            for camera in episode.cameras:
+                for frame in episode.view(camera).stream():
+                    if camera == episode.camera:
+                        digest.update(frame.data)
+                    yield frame
+                content = int.from_bytes(digest.digest()[:4]) >> 1
+                labels = episode.instructions, episode.task, camera
+                clips.append(Clip(index, episode.id, row, len(episode), episode.fps, content, *labels))
+                row += len(episode)
 
     folder.mkdir()
     stream = frames()
@@ -76,6 +79,31 @@ def read_features(folder: Path) -> Features:
     clips = [Clip(**fields) for fields in json.loads((folder / "clips.json").read_text())]
     rows = np.memmap(folder / "rows.float32", np.float32, "r")
     return Features(folder.name, clips, rows.reshape(sum(clip.length for clip in clips), -1))
+
+
+class _Joined:
+    """Several memory-mapped tables, end to end."""
+
+    def __init__(self, tables: Sequence[np.ndarray]) -> None:
+        self._tables, self.firsts = tables, np.cumsum([0, *map(len, tables)])
+        self.shape = int(self.firsts[-1]), tables[0].shape[1]
+
+    def __getitem__(self, rows: Int[np.ndarray, "row"]) -> Float[np.ndarray, "row feature"]:
+        found = np.empty((len(rows), self.shape[1]), np.float32)
+        for table, first in zip(self._tables, self.firsts, strict=False):
+            own = (rows >= first) & (rows < first + len(table))
+            found[own] = table[rows[own] - first]
+        return found
+
+
+def join_features(parts: Sequence[Features]) -> Features:
+    rows = _Joined([part.rows for part in parts])
+    clips = [
+        dataclasses.replace(clip, dataset=number, first_row=int(rows.firsts[number]) + clip.first_row)
+        for number, part in enumerate(parts)
+        for clip in part.clips
+    ]
+    return Features("+".join(part.name for part in parts), clips, rows)
 
 
 class Whitening(NamedTuple):
@@ -108,8 +136,9 @@ def fit_whitening(features: Features, size: int) -> Whitening:
 
 
 def write_latents(path: Path, features: Features, whitening: Whitening) -> None:
-    shape = (len(features.rows), whitening.projection.shape[1])
+    shape = (features.rows.shape[0], whitening.projection.shape[1])
     latents = np.lib.format.open_memmap(path, "w+", np.float32, shape)
     for first in range(0, len(latents), _ROWS_PER_PASS):
-        latents[first : first + _ROWS_PER_PASS] = whitening(features.rows[first : first + _ROWS_PER_PASS])
+        rows = np.arange(first, min(first + _ROWS_PER_PASS, len(latents)))
+        latents[rows] = whitening(features.rows[rows])
     latents.flush()

@@ -13,9 +13,9 @@ from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
 
 from ec2_jax.data import hub
+from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.errors import UserError
 
-MAX_TOKENS = 128
 PADDING = -1  # Not 0, which is "!".
 
 
@@ -38,9 +38,9 @@ class Tokenizer:
             raise UserError(f"An instruction must be a sentence, not {text!r}.")
         words = " ".join(unicodedata.normalize("NFC", text).lower().split())
         ids = self._encoding.encode_ordinary(words.rstrip(" .!?") or words)
-        if len(ids) > MAX_TOKENS:
+        if len(ids) > SENTENCE_TOKENS:
             raise UserError(
-                f"The instruction {text[:40]!r}... has {len(ids)} tokens. Shorten it to {MAX_TOKENS}."
+                f"The instruction {text[:40]!r}... has {len(ids)} tokens. Shorten it to {SENTENCE_TOKENS}."
             )
         return ids
 

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image
 
 from ec2_jax import files
+from ec2_jax.data.decoding import decode_video
 from ec2_jax.errors import NonFiniteError, UserError
 
 Video = np.ndarray | Sequence[np.ndarray] | files.PathLike
@@ -47,6 +49,15 @@ def fit_frame(
     return np.asarray(Image.fromarray(frame).resize((size, size), Image.Resampling.BILINEAR, box))
 
 
+def shrink(frame: UInt8[np.ndarray, "height width 3"], side: int) -> UInt8[np.ndarray, "rows columns 3"]:
+    """Scales a frame down, keeping its proportions, until its shorter side is at most `side`."""
+    height, width = frame.shape[:2]
+    if (scale := side / min(height, width)) >= 1:
+        return frame
+    size = round(width * scale), round(height * scale)
+    return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+
+
 def spanning_indices(length: Any, count: int) -> Int[np.ndarray, "*clips count"]:
     """Evenly spaced frames from a clip's first to its last."""
     return np.rint(np.linspace(0, np.asarray(length) - 1, count, axis=-1)).astype(int)
@@ -64,19 +75,10 @@ def spanning_frames(video: Video, count: int) -> list[UInt8[np.ndarray, "height 
 
 def _spanning_file_frames(path: Path, count: int) -> list[np.ndarray]:
     # Two passes keep only the chosen frames in memory; a header's frame count can be missing.
-    # An open file, because FFmpeg would take a name with a colon for a URL.
-    with files.reading(path), path.open("rb") as file:
-        with av.open(file, "r") as container:
-            length = sum(1 for _ in container.decode(video=0))
-        _check_length(length, str(path))
-        wanted = spanning_indices(length, count)
-        file.seek(0)
-        with av.open(file, "r") as container:
-            frames = {
-                index: np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                for index, frame in enumerate(container.decode(video=0))
-                if index in wanted
-            }
+    length = sum(1 for _ in decode_video(path))
+    _check_length(length, str(path))
+    wanted = spanning_indices(length, count)
+    frames = {index: frame for index, frame in enumerate(decode_video(path)) if index in wanted}
     return [frames[index] for index in wanted]
 
 
@@ -85,11 +87,11 @@ def _check_length(length: int, name: str) -> None:
         raise UserError(f"{name} has {length} frame(s), and so shows no motion. Give it at least 2.")
 
 
-def encode_mp4(frames: Sequence[np.ndarray], fps: float) -> bytes:
-    """H.264 that any browser plays."""
-    buffer = io.BytesIO()
+def encode_mp4(frames: Sequence[np.ndarray] | np.ndarray, fps: float, seekable: bool = False) -> bytes:
+    """H.264 that any browser plays. `seekable` is for training loaders, which jump to single frames."""
+    buffer, options = io.BytesIO(), {"crf": "18", **({"g": "2"} if seekable else {})}
     with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=max(1, round(fps)), options={"crf": "18"})
+        stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
         # yuv420p needs even sides.
         stream.height, stream.width = (side + side % 2 for side in frames[0].shape[:2])
         stream.pix_fmt = "yuv420p"

@@ -5,7 +5,6 @@ would run the user's script again. OpenGL lives only in them, whatever the user 
 """
 
 import atexit
-import collections
 import multiprocessing
 import os
 import queue
@@ -13,10 +12,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ec2_jax.errors import UserError
+from ec2_jax.parallel import cores, map_ahead
 
 
 class Worker:
@@ -65,7 +64,7 @@ class Pool:
 
     def workers(self, count: int, jobs: int) -> list[Worker]:
         """`count` workers, or one per core if it is 0, and no more than there are jobs."""
-        count = min(count or _cores(), jobs)
+        count = min(count or cores(), jobs)
         with self.lock:
             self._workers = [worker for worker in self._workers if worker.process.poll() is None]
             self._workers += [Worker() for _ in range(count - len(self._workers))]
@@ -76,10 +75,6 @@ class Pool:
             worker.process.kill()
             worker.process.wait()
         self._workers = []
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def share_out(workers: Sequence[Worker], method: str, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
@@ -95,15 +90,7 @@ def share_out(workers: Sequence[Worker], method: str, calls: Iterable[tuple[Any,
         finally:
             idle.put(worker)
 
-    with ThreadPoolExecutor(len(workers)) as threads:
-        # Only a few calls ahead: that bounds memory, and the wait after an interruption.
-        pending: collections.deque[Future[Any]] = collections.deque()
-        for arguments in calls:
-            pending.append(threads.submit(call, arguments))
-            if len(pending) > 2 * len(workers):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return map_ahead(call, calls, len(workers))
 
 
 POOL = Pool()  # Kept between calls, because a worker takes a second to start.

@@ -5,7 +5,7 @@ import jax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.data.batches import Batch
-from ec2_jax.data.tokenizer import MAX_TOKENS
+from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.methods.base import Metrics
 from ec2_jax.methods.game import Game
 from ec2_jax.models.channel import Message
@@ -22,7 +22,7 @@ class EC2(Game):
         super().setup()
         self.completer = Completer(self.config, self.gpt)
         self.message_prompt = MessagePrompt(self.config)
-        self.text_prompt = TextPrompt(self.config.width, self.vocabulary, MAX_TOKENS)
+        self.text_prompt = TextPrompt(self.config.width, self.vocabulary, SENTENCE_TOKENS)
 
     def loss(
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]

@@ -41,7 +41,10 @@ def statistics(inputs: Inputs, actions: Float[np.ndarray, "step action"]) -> dic
         return {"mean": mean.astype(np.float32), "variance": variance.astype(np.float32)}
 
     limits = {"low": actions.min(0), "high": actions.max(0)}
-    return {**{name: moments(x) for name, x in inputs._asdict().items()}, "action": moments(actions) | limits}
+    present = {
+        name: moments(x) for name, x in inputs._asdict().items() if x.size
+    }  # A robot may have no state.
+    return {**present, "action": moments(actions) | limits}
 
 
 class Imitation(nn.Module):
@@ -74,7 +77,7 @@ class Imitation(nn.Module):
         """The inputs are frozen, so their exact statistics stand in for batch norm's running ones."""
         parts = []
         for name, x in inputs._asdict().items():
-            if scale := getattr(self.config, f"{name}_scale"):
+            if x.size and (scale := getattr(self.config, f"{name}_scale")):
                 moments = {} if by_batch else self.variables["constants"][name]
                 if name == "prompt":
                     # Already of unit size. With one task, scaling would magnify mere paraphrase.

@@ -12,11 +12,13 @@ from jaxtyping import Bool, Float, Int, UInt8
 from ec2_jax.blocks import in_blocks
 from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
 from ec2_jax.data.batches import frame_stride
-from ec2_jax.data.video import Video
+from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
 from ec2_jax.policy.backbone import block_size
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
+
+Shape = tuple[int, int, int]
 
 
 @settings
@@ -24,14 +26,25 @@ class Card:
     """What a policy was fitted on, and so what it expects."""
 
     modality: Modality
-    fps: float  # Actions a second.
-    image_shape: tuple[int, int, int]
+    fps: float | None  # Actions a second; None if the demonstrations did not say.
+    image_shape: Shape
     proprio_size: int
     action_size: int
     camera: str
     demonstrations: int
     simulator: dict[str, str]  # Empty for a real robot.
     head: PolicyConfig
+    other_cameras: dict[str, Shape] = dataclasses.field(default_factory=dict)
+    shrunk_to: int = 0  # The shorter side to which `prepare` scaled the demonstrations' frames, if it did.
+
+    @property
+    def cameras(self) -> dict[str, Shape]:
+        """Each one's frame shape, the main one first."""
+        return {self.camera: self.image_shape, **self.other_cameras}
+
+    @property
+    def chunk(self) -> int:
+        return self.head.chunk
 
 
 class State(NamedTuple):
@@ -40,7 +53,7 @@ class State(NamedTuple):
     seen: Bool[np.ndarray, "batch look"]
 
 
-def history_lags(config: ModelConfig, fps: float, chunk: int) -> Int[np.ndarray, "visible"]:
+def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.ndarray, "visible"]:
     """How many looks ago each history frame was seen, oldest first: the nearest to the model's stride."""
     return max(1, round(frame_stride(fps, config) / chunk)) * np.arange(config.visible_frames)[::-1]
 
@@ -62,7 +75,9 @@ class BatchedPolicy:
                 f"Pass {self.card.modality}, or fit another with --config.instruction={given}."
             )
         if video is not None:
-            return self.model.watch(video)
+            return self.model.watch(
+                list(map(self._as_stored, spanning_frames(video, self.model.config.clip_frames)))
+            )
         self.model.tokenizer.encode(text)  # type: ignore[arg-type]  # Refuses what is no sentence.
         return str(text)
 
@@ -77,23 +92,36 @@ class BatchedPolicy:
         images: UInt8[np.ndarray, "batch height width 3"],
         proprio: Float[np.ndarray, "batch proprio"],
         block: int = 0,
+        others: Sequence[np.ndarray] = (),
     ) -> tuple[State, Float[np.ndarray, "batch chunk action"]]:
+        """`others` are the batches of images from the card's other cameras."""
         block = block or block_size()
-        state, inputs = self.perceive(state, images, proprio, block)
+        state, inputs = self.perceive(state, images, proprio, block, others)
         head = Imitation(self.card.head, self.card.action_size)
         return state, in_blocks(functools.partial(call, head, "act", self._device_variables), block, inputs)
 
     def perceive(
-        self, state: State, images: np.ndarray, proprio: np.ndarray, block: int
+        self,
+        state: State,
+        images: np.ndarray,
+        proprio: np.ndarray,
+        block: int,
+        others: Sequence[np.ndarray] = (),
     ) -> tuple[State, Inputs]:
-        frame = self.model.backbone(images, block)
+        frame, *beside = (
+            self.model.backbone(list(map(self._as_stored, each)), block) for each in (images, *others)
+        )
         latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
         seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
         history = -1 - self._lags
         gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
         return State(state.instruction, latents, seen), Inputs(
-            frame, gpt, state.instruction.alone, np.asarray(proprio, np.float32)
+            np.hstack([frame, *beside]), gpt, state.instruction.alone, np.asarray(proprio, np.float32)
         )
+
+    def _as_stored(self, frame: np.ndarray) -> np.ndarray:
+        """The very pixels that the demonstrations would have had."""
+        return shrink(frame, self.card.shrunk_to) if self.card.shrunk_to else frame
 
     @functools.cached_property
     def _lags(self) -> np.ndarray:

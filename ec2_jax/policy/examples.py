@@ -25,36 +25,47 @@ class Demonstration:
     features: Float[np.ndarray, "time feature"]
     proprio: Float[np.ndarray, "time proprio"]
     actions: Float[np.ndarray, "time action"]
+    other_features: Sequence[Float[np.ndarray, "time feature"]] = ()  # From further cameras.
 
     def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
 
-class ExampleSampler:
+def make_examples(
+    model: Model, card: Card, demonstrations: Sequence[Demonstration], seed: int
+) -> list[Examples]:
     """Runs the frozen model once over every frame, under several instructions each."""
+    rng = np.random.default_rng(seed)
+    instructions, allowed = instruction_choices(model, card, demonstrations, rng)
+    encoded = model.encode_instructions(instructions)
+    lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
-    def __init__(self, model: Model, card: Card, demonstrations: Sequence[Demonstration], seed: int) -> None:
-        rng = np.random.default_rng(seed)
-        instructions, allowed = instruction_choices(model, card, demonstrations, rng)
-        encoded = model.encode_instructions(instructions)
-        lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
+    def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
+        steps = np.arange(len(demonstration.actions))[:, None]
+        times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
+        history = model.latents(demonstration.features)[np.maximum(times, 0)]
+        prompts = rng.choice(choices, len(times))
+        chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
+        gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
+        gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
+        ahead = steps + np.arange(card.head.chunk)
+        return Examples(
+            Inputs(
+                np.hstack([demonstration.features, *demonstration.other_features]),
+                gpt,
+                alone,
+                demonstration.proprio,
+            ),
+            demonstration.actions[np.minimum(ahead, len(steps) - 1)],
+            ahead < len(steps),
+        )
 
-        def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
-            steps = np.arange(len(demonstration.actions))[:, None]
-            times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
-            history = model.latents(demonstration.features)[np.maximum(times, 0)]
-            prompts = rng.choice(choices, len(times))
-            chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
-            gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
-            gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
-            ahead = steps + np.arange(card.head.chunk)
-            return Examples(
-                Inputs(demonstration.features, gpt, alone, demonstration.proprio),
-                demonstration.actions[np.minimum(ahead, len(steps) - 1)],
-                ahead < len(steps),
-            )
+    return list(map(examples, demonstrations, allowed))
 
-        self.examples = jax.tree.map(lambda *x: np.concatenate(x), *map(examples, demonstrations, allowed))
+
+class ExampleSampler:
+    def __init__(self, demonstrations: Sequence[Examples]) -> None:
+        self.examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
         self.statistics = statistics(self.examples.inputs, self.examples.actions[:, 0])
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:

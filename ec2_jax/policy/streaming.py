@@ -1,6 +1,7 @@
 """A policy for a control loop: a batch of one, plus a queue of actions."""
 
 import collections
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +27,38 @@ class Policy:
         self._state = self.batched.init([self.batched.instruction(text, video)])
         self._queue.clear()
 
-    def act(self, image: Any, proprio: Any) -> Float[np.ndarray, "action"]:
-        """The next action. Call it at every control step; it looks once per chunk."""
+    def act(self, image: Any, proprio: Any = ()) -> Float[np.ndarray, "action"]:
+        """The next action. Call it at every control step; it looks once per chunk.
+
+        With several cameras, `image` is a dictionary of frames by the names in `card.cameras`.
+        """
         if self._state is None:
             raise UserError("Call policy.reset(text=...) or policy.reset(video=...) before act.")
-        image, proprio = as_frame(image), np.asarray(proprio, np.float32)
-        _check_shape("image", image, self.card.image_shape)
+        (image, *others), proprio = self._frames(image), np.asarray(proprio, np.float32)
         _check_shape("proprio", proprio, (self.card.proprio_size,))
         if not np.isfinite(proprio).all():
             raise NonFiniteError(f"proprio must be finite, but is {proprio}.")
         if not self._queue:
-            state, chunks = self.batched.look(self._state, image[None], proprio[None], block=1)
+            state, chunks = self.batched.look(
+                self._state, image[None], proprio[None], 1, [each[None] for each in others]
+            )
             if not np.isfinite(chunks).all():
                 raise NonFiniteError("The policy computed a NaN action. Check the units of proprio.")
             self._state = state
             self._queue.extend(chunks[0])
         return self._queue.popleft()
+
+    def _frames(self, image: Any) -> list[np.ndarray]:
+        cameras = self.card.cameras
+        given = image if isinstance(image, Mapping) else {self.card.camera: image}
+        if not cameras.keys() <= given.keys():
+            raise UserError(
+                f"The policy looks through {', '.join(cameras)}. Pass a dictionary with a frame for each."
+            )
+        frames = [as_frame(given[camera]) for camera in cameras]
+        for frame, (camera, shape) in zip(frames, cameras.items(), strict=True):
+            _check_shape(camera if given is image else "image", frame, shape)
+        return frames
 
 
 def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
 from ec2_jax.config import (
     BackboneConfig,
@@ -11,10 +11,12 @@ from ec2_jax.config import (
     DemonstrationConfig,
     EngineName,
     EvaluationConfig,
+    ImageSize,
     Modality,
     ModelConfig,
     Names,
     PolicyConfig,
+    ReaderConfig,
     Seed,
     TrainingConfig,
     flatten,
@@ -40,7 +42,7 @@ class CommandConfig:
     workers: NonNegativeInt = 0  # Simulation processes; 0 is one per core.
 
     def __post_init__(self) -> None:
-        values = flatten(to_dict(self))
+        values = flatten(to_dict(self)) | {"tasks": self.task_names()}
         for key in _CHOICES.keys() & values.keys():
             value = values[key]
             if value or key == "demonstrations.camera":  # The others may be left empty.
@@ -49,27 +51,52 @@ class CommandConfig:
                     check_choice(_CHOICES[key][0], name, _CHOICES[key][1])
                     if names.count(name) > 1:
                         raise UserError(f"{key} names {name} twice. Name it once.")
-        for task in values.get("tasks", ()):
+        for task in values["tasks"]:
             check_engine(task, values.get("evaluation.engine", "mujoco"))
             if values.get("evaluate_every"):
                 check_engine(task, values["online_engine"])
 
+    def task_names(self) -> tuple[str, ...]:
+        """Those that must be simulated tasks."""
+        return getattr(self, "tasks", ())
+
 
 @settings
 class PrepareConfig(CommandConfig):
+    source: str = ""  # A user's dataset. Left empty, the episodes are recorded in simulation.
+    reader: ReaderConfig = ReaderConfig()
+    image_size: ImageSize = 128  # The source's frames are scaled down to this on their shorter side.
     record: Literal["corpus", "demonstrations"] = "corpus"
+    lerobot: bool = False  # Also writes recorded demonstrations to WORKDIR/lerobot.
     corpus: CorpusConfig = CorpusConfig()
     tasks: Names = TEST_TASKS  # Whose demonstrations to record.
     demonstrations: DemonstrationConfig = DemonstrationConfig()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reader != ReaderConfig() and not self.source:
+            raise UserError("The reader settings need a dataset to read. Give --source PATH.")
+        if self.lerobot and (self.source or self.record == "corpus"):
+            raise UserError(
+                "Only recorded demonstrations can be written for LeRobot. Set record=demonstrations."
+            )
+        if self.lerobot and len({TASKS[task].suite for task in self.tasks}) > 1:
+            raise UserError("A LeRobot dataset has one robot. Name the tasks of one suite.")
+
 
 @settings
 class PretrainConfig(CommandConfig):
-    data: str = ""  # A dataset in place of the embedded corpus.
+    data: tuple[str, ...] = ()  # Datasets in place of the embedded corpus.
+    data_weights: tuple[PositiveFloat, ...] = ()  # Each one's share of the batches. Empty: by their clips.
     corpus: CorpusConfig = CorpusConfig()
     backbone: BackboneConfig = BackboneConfig()
     model: ModelConfig = ModelConfig()
     training: TrainingConfig = TrainingConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.data_weights and len(self.data_weights) != len(self.data):
+            raise UserError(f"data_weights has {len(self.data_weights)} values. Give one for each --data.")
 
 
 @settings
@@ -95,9 +122,12 @@ class FitConfig(ScoringConfig):
 @settings
 class FewShotConfig(FitConfig):
     model_path: str = ""
-    data: str = ""  # A dataset in place of recorded demonstrations.
+    data: tuple[str, ...] = ()  # Datasets in place of recorded demonstrations.
     tasks: tuple[str, ...] = ()  # One policy for them all. Empty: those of `data`, or drawer-open.
     instruction: Modality = "text"
+
+    def task_names(self) -> tuple[str, ...]:
+        return () if self.data else self.tasks  # A user's tasks have names of their own.
 
 
 @settings

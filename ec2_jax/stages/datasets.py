@@ -1,26 +1,43 @@
 """Recordings and their features, made once and then read from the cache."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from ec2_jax import files
 from ec2_jax.cache import cached
-from ec2_jax.config import CorpusConfig, DemonstrationConfig
+from ec2_jax.config import BackboneConfig, CorpusConfig, DemonstrationConfig
+from ec2_jax.data.converting import convert
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.features import Features, Whitening, read_features, write_features, write_latents
-from ec2_jax.data.rlds import Dataset, open_dataset, write_dataset
+from ec2_jax.data.opening import open_dataset
+from ec2_jax.data.rlds import Dataset, write_dataset
+from ec2_jax.data.sources.base import Source
 from ec2_jax.envs.recording import record_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
 from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
 from ec2_jax.policy.backbone import Backbone
 from ec2_jax.progress import progress_bar
 
+_LOG = logging.getLogger(__name__)
 _RECORDING_CODE = ("envs/**/*.py", "data/episodes.py", "data/rlds.py")
 _FEATURE_CODE = ("data/features.py", "data/video.py", "models/resnet.py", "policy/backbone.py")
 _INSTRUCTION_VIDEOS = 10
+
+
+def given(path: str, backbone: BackboneConfig, workers: int) -> Dataset:
+    """What `--data` names. A dataset in another layout is prepared into the cache, with default settings."""
+    source = open_dataset(path)
+    if not isinstance(source, Source):
+        return cast(Dataset, source)
+    size = round(backbone.image_size / backbone.crop)
+    _LOG.info("%s", "\n".join(source.describe()))
+    key = [source.digest(), source.path.name, size]
+    return Dataset(cached("prepared", key, ["data/**/*.py"], lambda to: convert(source, to, size, workers)))
 
 
 def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:
@@ -65,7 +82,7 @@ def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, work
         [[astuple(setup), astuple(start), simulator_versions(setup.suite)] for setup, start in jobs],
         stride,
     ]
-    return open_dataset(cached("recordings", key, _RECORDING_CODE, record))
+    return Dataset(cached("recordings", key, _RECORDING_CODE, record))
 
 
 def features(dataset: Dataset, backbone: Backbone) -> Features:
@@ -73,7 +90,7 @@ def features(dataset: Dataset, backbone: Backbone) -> Features:
         episodes: Iterator[Episode] = progress_bar("Encoding frames", len(dataset), dataset)
         write_features(path, episodes, backbone)
 
-    key = [files.digest_folder(dataset.path), backbone.fingerprint]
+    key = [dataset.digest(), backbone.fingerprint]
     return read_features(cached("features", key, _FEATURE_CODE, encode))
 
 

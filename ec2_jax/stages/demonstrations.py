@@ -1,13 +1,17 @@
-"""The demonstrations that a policy is fitted on: recorded, or from a user's dataset."""
+"""The demonstrations that a policy is fitted on: recorded, or from a user's datasets."""
 
 import collections
 import logging
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ec2_jax import files
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.rlds import Dataset, open_dataset
+from ec2_jax.data.features import Clip, Features
+from ec2_jax.data.rlds import Dataset
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.examples import Demonstration
@@ -17,41 +21,30 @@ from ec2_jax.stages.configs import FewShotConfig
 
 _LOG = logging.getLogger(__name__)
 _DEFAULT_TASKS = ("drawer-open",)
+_MOST_SPARES = 50
+_RATE_TOLERANCE = 0.03  # A phone's or a webcam's rate differs a little from clip to clip.
+
+
+class Lesson(NamedTuple):
+    clip: Clip  # The main camera's.
+    demonstration: Demonstration
 
 
 class Lessons(NamedTuple):
     card: Card
-    demonstrations: list[Demonstration]
+    chosen: list[Lesson]
+    spare: list[Lesson]  # Held-out episodes of the same tasks, beyond `demonstrations.count`.
     instructions: dict[str, list[Instruction]]  # The exported policy's own, by task.
 
 
 def gather(config: FewShotConfig, model: Model) -> Lessons:
     recording = config.demonstrations, config.seed, config.workers
-    if config.data:
-        sources = [open_dataset(config.data)]
-    else:
-        sources = [datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS]
-
-    cards: dict[str, dict[str, Any]] = {}
-    demonstrations = []
-    for dataset in sources:
-        chosen = _choose(dataset, config)
-        cards |= {episode.id: _conditions(episode) for episode in chosen.values()}
-        features = datasets.features(dataset, model.backbone)
-        for index, episode in chosen.items():
-            assert episode.proprio is not None and episode.actions is not None
-            rows = np.asarray(features.rows[features.clips[index].rows])
-            demonstrations.append(
-                Demonstration(_task(episode), episode.instructions, rows, episode.proprio, episode.actions)
-            )
-    (first_id, first), *rest = cards.items()
-    for other_id, other in rest:
-        for name in first:
-            if other[name] != first[name]:
-                raise UserError(
-                    f"Episode {other_id} has {name} {other[name]}, but {first_id} has {first[name]}. "
-                    "Fit a policy on demonstrations of one kind."
-                )
+    sources = [datasets.given(path, model.backbone.config, config.workers) for path in config.data]
+    sources = sources or [
+        datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS
+    ]
+    conditions, chosen, spare = _select(sources, config, model)
+    demonstrations = [lesson.demonstration for lesson in chosen]
 
     def own(task: str) -> list[Instruction]:
         examples = [each for each in demonstrations if each.task == task]
@@ -61,52 +54,91 @@ def gather(config: FewShotConfig, model: Model) -> Lessons:
             return [each.as_video(model) for each in examples]
         return [model.watch(episode.frames) for episode in datasets.instruction_videos(task, *recording)]
 
-    card = Card(modality=config.instruction, demonstrations=len(demonstrations), head=config.policy, **first)
+    card = Card(modality=config.instruction, demonstrations=len(chosen), head=config.policy, **conditions)
     return Lessons(
-        card, demonstrations, {task: own(task) for task in dict.fromkeys(d.task for d in demonstrations)}
+        card, chosen, spare, {task: own(task) for task in dict.fromkeys(d.task for d in demonstrations)}
     )
 
 
-def _task(episode: Episode) -> str:
-    """Without a task's name, the sentence says which episodes belong together."""
-    return episode.task or next(iter(episode.instructions), "")
-
-
-def _choose(dataset: Dataset, config: FewShotConfig) -> dict[int, Episode]:
-    """The first `demonstrations.count` episodes of each task, by index."""
+def _select(
+    sources: Sequence[Dataset], config: FewShotConfig, model: Model
+) -> tuple[dict[str, Any], list[Lesson], list[Lesson]]:
+    """The first `demonstrations.count` episodes of each task, and some held-out ones after them."""
     counts: collections.Counter[str] = collections.Counter()
-    chosen = {}
-    for index, episode in enumerate(dataset):
-        task = _task(episode)
-        counts[task] += 1
-        if counts[task] <= config.demonstrations.count and (not config.tasks or task in config.tasks):
-            chosen[index] = episode
-    if config.data:
-        for task in config.tasks:
-            check_choice(f"task in {dataset.path}:", task, counts)
-        _LOG.info(
-            "Fitting on %d of the %d episodes; demonstrations.count sets how many a task.",
-            len(chosen),
-            len(dataset),
+    first: tuple[str, dict[str, Any]] | None = None
+    chosen: list[Lesson] = []
+    spare: list[Lesson] = []
+    for dataset in sources:
+        features: Features | None = None
+        for index, episode in enumerate(dataset):
+            if episode.actions is None:
+                continue
+            # Without a task's name, the sentence says which episodes belong together.
+            task = episode.task or next(iter(episode.instructions), "")
+            counts[task] += 1
+            if config.tasks and task not in config.tasks:
+                continue
+            if features is None:
+                features, views = datasets.features(dataset, model.backbone), collections.defaultdict(list)
+                for clip in features.clips:
+                    views[clip.index].append(clip)
+            is_chosen = counts[task] <= config.demonstrations.count
+            if is_chosen or (
+                views[index][0].held_out and len(spare) < _MOST_SPARES and not episode.simulator
+            ):
+                first = first or (episode.id, _conditions(episode))
+                _check(episode, *first, model)
+                main, *others = (features.rows[clip.rows] for clip in views[index])
+                proprio = np.zeros((len(main), 0), np.float32) if episode.proprio is None else episode.proprio
+                demonstration = Demonstration(
+                    task, episode.instructions, main, proprio, episode.actions, others
+                )
+                (chosen if is_chosen else spare).append(Lesson(views[index][0], demonstration))
+
+    names = ", ".join(config.data)
+    if not counts:
+        raise UserError(
+            f"{names} has no actions, so there is nothing to imitate. Prepare it with reader.action naming "
+            "them, or record demonstrations with `prepare --config.record=demonstrations`."
         )
-    return chosen
+    for task in config.tasks:
+        check_choice(f"task in {names}:", task, counts)
+    if config.data:
+        message = (
+            "Fitting on %d of the %d episodes that have actions; demonstrations.count sets how many a task."
+        )
+        _LOG.info(message, len(chosen), counts.total())
+    assert first
+    return first[1], chosen, spare
+
+
+def _check(episode: Episode, first_id: str, first: dict[str, Any], model: Model) -> None:
+    if not all(np.isfinite(table).all() for table in (episode.actions, episode.proprio) if table is not None):
+        raise NonFiniteError(
+            f"Episode {episode.id} has a NaN or infinite action or state. Remove or mend it."
+        )
+    with files.reading(f"Episode {episode.id}", naming=True):
+        model.tokenizer.encode_batch(episode.instructions)
+    for name, value in _conditions(episode).items():
+        near = name == "fps" and math.isclose(value or 0, first[name] or 0, rel_tol=_RATE_TOLERANCE)
+        if value != first[name] and not near:
+            raise UserError(
+                f"Episode {episode.id} has {name} {value}, but {first_id} has {first[name]}. "
+                "Fit a policy on demonstrations of one kind."
+            )
 
 
 def _conditions(episode: Episode) -> dict[str, Any]:
     """The fields of a policy's card that an episode settles."""
-    if episode.actions is None or episode.proprio is None:
-        raise UserError(
-            f"Episode {episode.id} has no actions or no proprioception, so there is nothing to imitate. "
-            "Record demonstrations with `prepare --config.record=demonstrations`."
-        )
-    if not (np.isfinite(episode.actions).all() and np.isfinite(episode.proprio).all()):
-        raise NonFiniteError(
-            f"Episode {episode.id} has a NaN or infinite action or state. Remove or mend it."
-        )
+    assert episode.actions is not None
+    stored = {camera: episode.view(camera).frame(0).shape for camera in episode.cameras}
+    shapes = {camera: tuple(episode.native_shapes.get(camera, shape)) for camera, shape in stored.items()}
     return {
         "fps": episode.fps,
-        "image_shape": episode.frame(0).shape,
-        "proprio_size": episode.proprio.shape[1],
+        "image_shape": shapes.pop(episode.camera),
+        "other_cameras": shapes,
+        "shrunk_to": max((min(stored[camera][:2]) for camera in episode.native_shapes), default=0),
+        "proprio_size": 0 if episode.proprio is None else episode.proprio.shape[1],
         "action_size": episode.actions.shape[1],
         "camera": episode.camera,
         "simulator": episode.simulator,

@@ -1,6 +1,7 @@
 """`few_shot`: fits a head on a frozen model and exports the policy."""
 
 import dataclasses
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 from ec2_jax.analysis.report import Section
 from ec2_jax.analysis.sections import curves_section, rule_in_words
 from ec2_jax.envs.tasks import TASKS
+from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
-from ec2_jax.policy.examples import ExampleSampler
+from ec2_jax.policy.examples import ExampleSampler, make_examples
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
 from ec2_jax.stages.configs import FewShotConfig
-from ec2_jax.stages.demonstrations import gather
+from ec2_jax.stages.demonstrations import Lessons, gather
+from ec2_jax.stages.held_out import held_out_errors
 from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
 from ec2_jax.training.loop import Monitor, train
@@ -26,7 +29,17 @@ from ec2_jax.training.metrics import read_metrics
 @stage
 def run(config: FewShotConfig, workdir: Path) -> Outcome:
     destination = workdir / "policy"
-    policy = fit_policy(config, load_model(config.model_path), workdir, destination)
+    model = load_model(config.model_path)
+    check_carries_policy(model.config)
+    lessons = gather(config, model)
+    if config.evaluate_every and not lessons.card.simulator:
+        raise UserError(
+            "These demonstrations have no simulator to roll the policy out in. Set evaluate_every=0."
+        )
+    policy = fit_policy(config, model, workdir, destination, lessons)
+    held_out = Outcome({}, {}, [])
+    if not policy.card.simulator:
+        held_out = held_out_errors(config, model, lessons, workdir / "fits")
     rows = read_metrics(workdir)
     summary = {"action_error": rows[-1]["action_error"], **online_successes(workdir)}
     protocols = []
@@ -43,19 +56,26 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         *((name.replace("_", " "), f"{value:.3f}") for name, value in summary.items()),
     ]
     return Outcome(
-        summary,
-        {"protocols": protocols},
-        [Section("The policy", " ".join([text, *protocols]), table=table), curves_section("Fitting", rows)],
+        {**summary, **held_out.summary},
+        {"protocols": protocols, **held_out.details},
+        [
+            Section("The policy", " ".join([text, *protocols]), table=table),
+            *held_out.sections,
+            curves_section("Fitting", rows),
+        ],
         [destination],
     )
 
 
-def fit_policy(config: FewShotConfig, model: Model, folder: Path, destination: Path) -> BatchedPolicy:
+def fit_policy(
+    config: FewShotConfig, model: Model, folder: Path, destination: Path, lessons: Lessons | None = None
+) -> BatchedPolicy:
     """Trains in `folder` and exports the final head, unless `destination` already holds it."""
     if not destination.exists():
-        check_carries_policy(model.config)
-        card, demonstrations, instructions = gather(config, model)
-        sampler = ExampleSampler(model, card, demonstrations, config.seed)
+        card, chosen, _, instructions = lessons or gather(config, model)
+        sampler = ExampleSampler(
+            make_examples(model, card, [each.demonstration for each in chosen], config.seed)
+        )
 
         protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
         online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
@@ -71,7 +91,7 @@ def fit_policy(config: FewShotConfig, model: Model, folder: Path, destination: P
             config.fitting,
             seed=config.seed,
             folder=folder,
-            description=f"Fitting {', '.join(instructions)} by {card.modality}",
+            description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
             constants=sampler.statistics,
             monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
         )

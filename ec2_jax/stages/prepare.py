@@ -1,21 +1,73 @@
-"""`prepare`: writes a dataset recorded in simulation."""
+"""`prepare`: writes a dataset, read from a user's source or recorded in simulation."""
 
 import collections
 import itertools
+import logging
 from pathlib import Path
+
+import numpy as np
 
 from ec2_jax import files
 from ec2_jax.analysis.report import Section
-from ec2_jax.analysis.sections import episode_card
-from ec2_jax.data.rlds import open_dataset, write_dataset
+from ec2_jax.analysis.sections import contact_card, episode_card
+from ec2_jax.data.converting import convert
+from ec2_jax.data.lerobot_export import write_lerobot
+from ec2_jax.data.opening import open_source
+from ec2_jax.data.rlds import Dataset, write_dataset
+from ec2_jax.data.video import spanning_indices
 from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import PrepareConfig
 from ec2_jax.stages.workdir import Outcome, stage
 
+_LOG = logging.getLogger(__name__)
+_SHEET_EPISODES = 24
+
 
 @stage
 def run(config: PrepareConfig, workdir: Path) -> Outcome:
-    destination = workdir / "dataset"
+    return (_read if config.source else _record)(config, workdir / "dataset")
+
+
+def _read(config: PrepareConfig, destination: Path) -> Outcome:
+    source = open_source(config.source, config.reader)
+    found = source.describe()
+    _LOG.info("%s", "\n".join(found))
+    if not destination.exists():
+        convert(source, destination, config.image_size, config.workers)
+
+    dataset = Dataset(destination)
+    counts: collections.Counter[str] = collections.Counter()
+    for episode in dataset:
+        counts.update(
+            episodes=1,
+            frames=len(episode),
+            with_sentence=int(bool(episode.instructions)),
+            with_actions=int(episode.actions is not None),
+            one_frame=int(len(episode) == 1),
+        )
+    rate = dataset[0].fps
+    found.append(
+        f"Frames a second: {rate:g}."
+        if rate
+        else "The source has no frame rate. Set reader.fps if you know it."
+    )
+    _LOG.info("%s", found[-1])
+
+    shown = np.unique(spanning_indices(len(dataset), _SHEET_EPISODES)).tolist()
+    text = (
+        f"Each row is a camera, in this order: {', '.join(source.keys.cameras)}. "
+        "If one is wrong or upside down, set reader.cameras, reader.rotate or reader.flip."
+    )
+    table = [("Figure", "Count"), *((name.replace("_", " "), str(count)) for name, count in counts.items())]
+    sections = [
+        Section("The dataset", " ".join(found), table=table),
+        Section("Contact sheet", text, cards=[contact_card(dataset[index]) for index in shown]),
+    ]
+    details = {"layout": source.layout, "keys": source.keys._asdict(), "skipped": source.skipped}
+    return Outcome({**counts, "skipped": len(source.skipped)}, details, sections, [destination])
+
+
+def _record(config: PrepareConfig, destination: Path) -> Outcome:
     if not destination.exists():
         if config.record == "corpus":
             recordings = [datasets.corpus(config.corpus, config.seed, config.workers)]
@@ -26,14 +78,20 @@ def run(config: PrepareConfig, workdir: Path) -> Outcome:
             ]
         with files.atomically(destination) as partial:
             write_dataset(partial, itertools.chain(*recordings))
+    products = [destination]
+    if config.lerobot:
+        products.append(destination.with_name("lerobot"))
+        if not products[-1].exists():
+            with files.atomically(products[-1]) as partial:
+                write_lerobot(partial, Dataset(destination))
 
     counts: collections.Counter[str] = collections.Counter()
     cards, frames = [], 0
-    for episode in open_dataset(destination):
+    for episode in Dataset(destination):
         if episode.task not in counts:
             cards.append(episode_card(episode))
         counts[episode.task] += 1
         frames += len(episode)
     text = f"{counts.total()} episodes, {frames} frames. Each task's first, with a templated sentence:"
     summary = {"episodes": counts.total(), "frames": frames}
-    return Outcome(summary, {"tasks": counts}, [Section("The dataset", text, cards=cards)], [destination])
+    return Outcome(summary, {"tasks": counts}, [Section("The dataset", text, cards=cards)], products)

@@ -68,6 +68,7 @@ _PAPER_PROTOCOL = {
     **_ALL_CAMERAS,
     "corpus.clips_per_task": 66,  # About LOReL's 3,000 episodes.
     "corpus.image_size": 256,
+    "image_size": 256,
     "backbone.weights": "resnet50",
     "backbone.image_size": 224,
     "backbone.crop": 224 / 256,

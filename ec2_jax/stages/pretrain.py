@@ -1,5 +1,6 @@
 """`pretrain`: trains a method on a corpus, exports the model and measures it on held-out clips."""
 
+import collections
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ec2_jax import files
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.completion import completion_errors
 from ec2_jax.analysis.game import game_accuracy
 from ec2_jax.analysis.report import Section
 from ec2_jax.data.batches import ClipSampler
-from ec2_jax.data.features import Clip, fit_whitening
-from ec2_jax.data.rlds import Dataset, open_dataset
+from ec2_jax.data.features import Clip, fit_whitening, join_features
+from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.tokenizer import named_tokenizer
 from ec2_jax.errors import UserError
 from ec2_jax.methods.ec2 import EC2
@@ -41,18 +43,21 @@ def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
     # What can be refused comes before the minutes of recording.
     shardings(config.training.batch_size)
     backbone, tokenizer = Backbone.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
-    dataset = (
-        open_dataset(config.data)
-        if config.data
-        else datasets.corpus(config.corpus, config.seed, config.workers)
-    )
-    features = datasets.features(dataset, backbone)
-    training, held_out, skipped = _split(features.clips, dataset)
+    sources = [datasets.given(path, config.backbone, config.workers) for path in config.data]
+    for path, source in zip(config.data, sources, strict=True):
+        for episode in source:
+            with files.reading(f"Episode {episode.id} of {path}", naming=True):
+                tokenizer.encode_batch(episode.instructions)
+    sources = sources or [datasets.corpus(config.corpus, config.seed, config.workers)]
+    features = join_features([datasets.features(source, backbone) for source in sources])
+    training, held_out, skipped = _split(features.clips, config.data or ["The corpus"])
 
     destination = workdir / "model"
     if not destination.exists():
         whitening = fit_whitening(features._replace(clips=training), config.model.latent_dim)
-        sampler = ClipSampler(training, datasets.latents(features, whitening), tokenizer, config.model)
+        sampler = ClipSampler(
+            training, datasets.latents(features, whitening), tokenizer, config.model, config.data_weights
+        )
         method = build_method(config.model, sampler.vocabulary)
         variables = train(
             method,
@@ -70,7 +75,12 @@ def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
         "clips": {"training": len(training), "held_out": len(held_out), "skipped": skipped}
     }
     shown = []
-    if len(held_out) < 2:
+    # A round needs a rival from the same dataset and camera.
+    distinct = collections.Counter(
+        group[:2] for group in {(c.dataset, c.camera, c.content) for c in held_out}
+    )
+    held_out = [clip for clip in held_out if distinct[clip.dataset, clip.camera] > 1]
+    if not held_out:
         shown.append(
             Section("Held-out clips", "Too few to measure the model on: about 15% of clips are held out.")
         )
@@ -84,12 +94,12 @@ def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
             errors = completion_errors(model.apply, sampler, config.model.cropped_frames, config.seed)
             summary |= {f"completion_{name}": error for name, error in errors.items()}
             shown.append(sections.completion_section(errors))
-        shown.append(_messages_section(model, dataset, held_out))
+        shown.append(_messages_section(model, sources, held_out))
     shown.append(sections.curves_section("Pre-training", read_metrics(workdir)))
     return Outcome(summary, details, shown, [destination])
 
 
-def _split(clips: Sequence[Clip], dataset: Dataset) -> tuple[list[Clip], list[Clip], list[str]]:
+def _split(clips: Sequence[Clip], names: Sequence[str]) -> tuple[list[Clip], list[Clip], list[str]]:
     """The training clips, the held-out ones, and the ids of those that cannot be used."""
     usable = [clip for clip in clips if clip.length > 1]
     if skipped := [clip.id for clip in clips if clip.length < 2]:
@@ -99,19 +109,22 @@ def _split(clips: Sequence[Clip], dataset: Dataset) -> tuple[list[Clip], list[Cl
             ", ".join(skipped[:20]),
         )
     training = [clip for clip in usable if not clip.held_out]
-    if len(training) < 2:
-        raise UserError(
-            f"{dataset.path} has {len(training)} clip(s) to train on. Give it more, of two frames or longer."
-        )
+    for number, name in enumerate(names):
+        if (count := len({clip.content for clip in training if clip.dataset == number})) < 2:
+            raise UserError(
+                f"{name} has {count} distinct clip(s) to train on. Give it more, of two frames or longer."
+            )
     return training, [clip for clip in usable if clip.held_out], skipped
 
 
-def _messages_section(model: Model, dataset: Dataset, clips: Sequence[Clip]) -> Section:
+def _messages_section(model: Model, sources: Sequence[Dataset], clips: Sequence[Clip]) -> Section:
     tasks = list(dict.fromkeys(clip.task for clip in clips))
     spread = [tasks[index] for index in np.unique(np.linspace(0, len(tasks) - 1, _SHOWN_TASKS).astype(int))]
     per_task = 2 * _SHOWN_TASKS // len(spread)
     episodes = [
-        dataset[clip.index] for task in spread for clip in [c for c in clips if c.task == task][:per_task]
+        sources[clip.dataset][clip.index].view(clip.camera)
+        for task in spread
+        for clip in [c for c in clips if c.task == task][:per_task]
     ]
     cards = [sections.episode_card(each, " ".join(map(str, model.speak(each.frames)))) for each in episodes]
     return Section("Messages", "Held-out clips, each with a sentence and the speaker's message.", cards=cards)

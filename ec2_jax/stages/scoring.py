@@ -166,9 +166,18 @@ def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
     """The camera, image size and starts of the policy's demonstrations, but for `changes`."""
     card = policy.card
     starts_from = card.simulator.get("starts_from", "") if task in policy.instructions else ""
-    own = {"camera": card.camera, "image_size": card.image_shape[0], "starts_from": starts_from}
+    # A LeRobot dataset calls the camera `left` observation.images.left.
+    own = {
+        "camera": card.camera.rpartition(".")[2],
+        "image_size": card.image_shape[0],
+        "starts_from": starts_from,
+    }
     setup = _setup(task, own | changes)
     suite = setup.suite
+    if card.other_cameras:
+        raise UserError(
+            f"The policy needs {len(card.cameras)} cameras, and a simulation shows one. Fit it on one."
+        )
     if (card.action_size, card.proprio_size) != (suite.action_size, suite.proprio_size):
         raise UserError(
             f"The policy has {card.action_size} actions and {card.proprio_size} proprioceptive values, but "
@@ -198,15 +207,16 @@ def _in_words(instruction: Instruction, turn: int) -> str:
 def _mismatches(policy: BatchedPolicy, setup: Setup) -> list[str]:
     card = policy.card
     task = setup.task if setup.task in policy.instructions else ", ".join(policy.instructions)
+    versions = {
+        f"{name} version": (card.simulator.get(name), now)
+        for name, now in simulator_versions(setup.suite).items()
+    }
     conditions = {
         "task": (task, setup.task),
-        "camera": (card.camera, setup.camera),
+        "camera": (card.camera.rpartition(".")[2], setup.camera),
         "image size": (card.image_shape[:2], (setup.image_size,) * 2),
         "control rate": (card.fps, setup.suite.control_rate),
-        **{
-            f"{name} version": (card.simulator.get(name), now)
-            for name, now in simulator_versions(setup.suite).items()
-        },
+        **(versions if card.simulator else {"data from": ("outside this simulator", setup.suite.name)}),
     }
     return [
         f"The policy was fitted with {name} {fitted}, but is scored with {now}."

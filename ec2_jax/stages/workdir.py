@@ -18,6 +18,7 @@ import jax
 from ec2_jax import __version__, files
 from ec2_jax.analysis.report import Section, render_report
 from ec2_jax.config import flatten, from_dict, to_dict
+from ec2_jax.data.opening import open_dataset, open_source
 from ec2_jax.errors import UserError
 from ec2_jax.methods import plugins
 from ec2_jax.training import metrics
@@ -28,9 +29,9 @@ Results = dict[str, Any]
 # Every name that a command writes, beside config.json.
 _OUTPUTS = (
     *("results.json", "report.html", metrics.FILE_NAME, "tensorboard", "checkpoints"),
-    *("dataset", "model", "policy", "policies", "fits", "evaluations"),
+    *("dataset", "lerobot", "model", "policy", "policies", "fits", "evaluations"),
 )
-_FOLDER_SETTINGS = {"data": "dataset", "model_path": "model", "policy_path": "policy"}
+_FOLDER_SETTINGS = {"model_path": "model", "policy_path": "policy"}
 _FILE_SETTINGS = ("video", "backbone.weights")
 _FREE_SETTINGS = ("workers", "evaluation.batch_size")  # They change no result.
 _LIBRARIES = (
@@ -78,6 +79,10 @@ def _input_digests(config: Any) -> dict[str, str]:
             # First, so that a wrong folder is refused instead of being hashed.
             files.read_manifest(folder := Path(value).expanduser(), _FOLDER_SETTINGS[key])
             digests[key] = files.digest_folder(folder)
+        elif key == "data" and value:
+            digests[key] = "+".join(open_dataset(path).digest() for path in value)
+        elif key == "source" and value:
+            digests[key] = open_source(value, config.reader).digest()
         elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
             digests[key] = files.digest_files([path])
     if hasattr(config, "model"):
@@ -88,6 +93,11 @@ def _input_digests(config: Any) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _claimed(folder: Path, command: str, config: Any) -> Iterator[None]:
+    for source in filter(None, [getattr(config, "source", ""), *getattr(config, "data", ())]):
+        if folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
+            raise UserError(
+                f"{folder} is inside {source}, which is only ever read. Choose a --workdir outside it."
+            )
     identity = {"command": command, "config": to_dict(config), "inputs": _input_digests(config)}
     folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -1,0 +1,75 @@
+"""`open_dataset`: recognises a dataset's layout."""
+
+import pkgutil
+import re
+from pathlib import Path
+from typing import Any
+
+from ec2_jax import files
+from ec2_jax.config import ReaderConfig, from_dict
+from ec2_jax.data import hub
+from ec2_jax.data.rlds import Dataset
+from ec2_jax.data.sources import hdf5, videos
+from ec2_jax.data.sources.base import Episodes, Source
+from ec2_jax.errors import UserError
+
+
+def open_dataset(path: files.PathLike, **reader: Any) -> Episodes:
+    """Opens what `prepare` wrote, a dataset in a layout that it reads, or a LeRobot dataset's Hub id.
+
+    `reader` takes the fields of `ReaderConfig`, such as `cameras=["front", "wrist"]` or `fps=5`.
+    """
+    lists = {name for name, value in vars(ReaderConfig()).items() if isinstance(value, tuple)}
+    options = {
+        name: [value] if name in lists and isinstance(value, str) else value for name, value in reader.items()
+    }
+    if not options and (Path(path).expanduser() / files.MANIFESTS["dataset"]).is_file():
+        return Dataset(_local(path))
+    return open_source(path, from_dict(ReaderConfig, options))
+
+
+def open_source(name: files.PathLike, config: ReaderConfig) -> Source:
+    path = _local(name)
+    if (path / files.MANIFESTS["dataset"]).is_file():
+        raise UserError(f"{path} is already prepared. Use it as it is, with --data.")
+    return pkgutil.resolve_name(f"ec2_jax.data.sources.{_layout(path)}")(path, config)
+
+
+def _local(name: files.PathLike) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path.absolute()
+    # With a folder of that name here, it is a mistyped path, and no business of the Hub's.
+    if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.exists():
+        return hub.download_dataset(name)
+    raise UserError(f"{path} does not exist. Check the path of the dataset.")
+
+
+def _layout(path: Path) -> str:
+    if (path / "meta/info.json").is_file():
+        return "lerobot:LeRobot"
+    if (path / "dataset" / files.MANIFESTS["dataset"]).is_file():
+        raise UserError(f"{path} is a work directory. Give its dataset: {path / 'dataset'}")
+    if (path / "dataset_info.json").is_file() or any(path.glob("[0-9]*/dataset_info.json")):
+        return "rlds:Rlds"
+    present = videos.listing(path) if path.is_dir() else [path]
+    for marker in ("info.json", "dataset_info.json", files.MANIFESTS["dataset"]):
+        if nested := [
+            each
+            for each in present
+            if each.name == marker and (marker != "info.json" or each.parent.name == "meta")
+        ]:
+            folder = nested[0].parents[marker == "info.json"]
+            raise UserError(f"{path} is not itself a dataset, but {folder} is. Give that folder.")
+    if stores := [each for each in present if each.suffix.lower() in hdf5.SUFFIXES]:
+        with hdf5.open_hdf5(stores[0]) as file:
+            if "sim" in file:
+                return "lorel:Lorel"
+            if "data" in file:
+                return "robomimic:Robomimic"
+    if any(each.suffix.lower() in videos.SUFFIXES or each.stem.lower() == "metadata" for each in present):
+        return "videos:VideoFolder"
+    raise UserError(
+        f"{path} is not a dataset that ec2_jax reads. Give LeRobot, RLDS, LOReL, robomimic or LIBERO "
+        "data, or a folder of videos. Pickles and archives are never opened."
+    )

@@ -1,0 +1,1 @@
+"""Readers of the layouts in which users keep their data."""

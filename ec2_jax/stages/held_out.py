@@ -1,0 +1,116 @@
+"""With no simulator for the robot: a policy's action error on episodes that it was not fitted on."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from ec2_jax.analysis.report import Section
+from ec2_jax.blocks import in_blocks
+from ec2_jax.methods.imitation import Examples, Imitation
+from ec2_jax.policy.examples import ExampleSampler, make_examples
+from ec2_jax.policy.model import Model, call
+from ec2_jax.stages.configs import FewShotConfig
+from ec2_jax.stages.demonstrations import Lessons
+from ec2_jax.stages.workdir import Outcome
+from ec2_jax.training.loop import train
+
+_BLOCK = 256
+_LABELS = {
+    "policy": "The policy's recipe",
+    "proprio": "A head on proprioception alone",
+    "repeat": "Repeating the last action",
+}
+
+
+def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folder: Path) -> Outcome:
+    """Fits heads without the held-out episodes. The exported policy still learns from all the chosen."""
+    everything = [*lessons.chosen, *lessons.spare]
+    usable = [lesson.clip for lesson in everything if lesson.clip.length > 1]
+    contents = {clip.content for clip in usable if clip.held_out}
+    unseen = bool(contents)
+    # One set of ten in five has no held-out episode. The next by the same hash then stands in.
+    contents = contents or {clip.content for clip in sorted(usable, key=lambda clip: clip.content % 100)[:1]}
+    tested = [index for index, lesson in enumerate(everything) if lesson.clip.content in contents]
+    fitted = [index for index in range(len(lessons.chosen)) if index not in tested]
+    if not tested or not fitted:
+        return Outcome({}, {}, [Section("Held-out episodes", "There are too few episodes to hold one out.")])
+
+    examples = make_examples(
+        model, lessons.card, [lesson.demonstration for lesson in everything], config.seed
+    )
+    sampler = ExampleSampler([examples[index] for index in fitted])
+    # From each episode's second step, the first to have a last action.
+    test: Examples = jax.tree.map(
+        lambda *x: np.concatenate([each[1:] for each in x]), *(examples[i] for i in tested)
+    )
+    inputs = test.inputs._replace(gpt=test.inputs.gpt[:, 0], prompt=test.inputs.prompt[:, 0])
+
+    heads = {"policy": config.policy}
+    if lessons.card.proprio_size:
+        scale = config.policy.proprio_scale or 1.0
+        heads["proprio"] = dataclasses.replace(
+            config.policy, frame_scale=0, gpt_scale=0, prompt_scale=0, proprio_scale=scale
+        )
+    guesses = {}
+    for name, head in heads.items():
+        module = Imitation(head, lessons.card.action_size)
+        variables = train(
+            module,
+            sampler.sample,
+            config.fitting,
+            seed=config.seed,
+            folder=folder / name,
+            description=f"Fitting without the held-out episodes ({name})",
+            constants=sampler.statistics,
+        )
+        guesses[name] = in_blocks(functools.partial(call, module, "act", variables), _BLOCK, inputs)
+    guesses["repeat"] = np.concatenate([examples[index].actions[:-1, :1] for index in tested])
+
+    errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
+    return _outcome(
+        errors,
+        sampler.examples.actions[:, 0].std(0),
+        [everything[i].clip.id for i in tested],
+        len(fitted),
+        unseen,
+    )
+
+
+def _outcome(
+    errors: dict[str, np.ndarray], deviations: np.ndarray, ids: Sequence[str], fitted: int, unseen: bool
+) -> Outcome:
+    varying = deviations > 1e-6
+    if not varying.any():
+        return Outcome(
+            {}, {}, [Section("Held-out episodes", "No action varies, so there is nothing to predict.")]
+        )
+    scaled = {name: float((error[varying] / deviations[varying]).mean()) for name, error in errors.items()}
+    text = (
+        f"Mean absolute error over each chunk of actions, in standard deviations, on {len(ids)} episode(s). "
+        f"The heads were fitted on {fitted} others. A low error does not show that the robot will succeed. "
+    ) + (
+        "Pre-training holds these episodes out too."
+        if unseen
+        else "Pre-training holds none of the episodes out, so it may have seen these frames."
+    )
+    details = {"episodes": ids, "fitted_on": fitted, "held_out_of_pretraining": unseen}
+    return Outcome(
+        {f"held_out_error_{name}": error for name, error in scaled.items()},
+        {
+            "held_out": {
+                **details,
+                "errors_in_own_units": {name: error.tolist() for name, error in errors.items()},
+            }
+        },
+        [
+            Section(
+                "Held-out episodes",
+                text,
+                table=[("Predictor", "Error"), *((_LABELS[n], f"{e:.3f}") for n, e in scaled.items())],
+            )
+        ],
+    )
