@@ -74,6 +74,7 @@ class ReaderConfig:
     action: tuple[str, ...] = ()  # Several are laid side by side.
     state: tuple[str, ...] = ()
 
+    sentence: str = ""  # For the episodes that have none.
     split: str = ""
     fps: NonNegativeFloat = 0.0  # Set, it replaces the source's own.
     rotate: Annotated[int, pydantic.Field(multiple_of=90)] = 0  # Degrees clockwise.

@@ -142,7 +142,8 @@ def test_robomimic_is_in_numeric_order_and_its_state_is_the_robots_alone(tmp_pat
     assert (episodes[10].fps, episodes[10].instructions, len(episodes[10].cameras)) == (20, [], 2)
     assert np.array_equal(episodes[10].frames, frames(10))
     assert np.array_equal(episodes[10].proprio, np.hstack([table(10, width) for width in (3, 4, 2)]))
-    assert [each.id for each in open_dataset(tmp_path / "lift.hdf5", split="valid")] == ["lift.hdf5/demo_1"]
+    (valid,) = open_dataset(tmp_path / "lift.hdf5", split="valid", sentence="lift the cube")
+    assert (valid.id, valid.instructions) == ("lift.hdf5/demo_1", ["lift the cube"])
 
 
 def test_libero_is_upright_and_unmirrored_and_each_frame_precedes_its_action(tmp_path):

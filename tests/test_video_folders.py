@@ -111,6 +111,7 @@ def test_json_lines_with_two_cameras_a_macs_accents_and_several_sentences(tmp_pa
     "header, row",
     [
         ("time,action_0,action_1,state", "9,{t}.5,-1,2"),
+        ("state_0,action_10,action_2", "2,-1,{t}.5"),
         ("Time;Action X;Action Y;State", "9;{t},5;-1;2,0"),
         ("action,observation.state", '"[{t}.5, -1]",[2]'),
     ],

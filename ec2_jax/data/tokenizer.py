@@ -16,6 +16,7 @@ from ec2_jax.data import hub
 from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.errors import UserError
 
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 PADDING = -1  # Not 0, which is "!".
 
 
@@ -29,14 +30,14 @@ class Tokenizer:
         return tiktoken.Encoding("ec2_jax", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
 
     def encode(self, text: str) -> list[int]:
-        """Encodes the words alone: case, spacing, a final stop and how accents were typed change nothing.
+        """Encodes the words alone: case, spacing, a final stop and the form of accents and quotes are ignored.
 
         To BPE, "Open" is unrelated to "open", and a small corpus could not teach that they agree.
         `<|endoftext|>` stays text.
         """
         if not isinstance(text, str) or not text.strip():
             raise UserError(f"An instruction must be a sentence, not {text!r}.")
-        words = " ".join(unicodedata.normalize("NFC", text).lower().split())
+        words = " ".join(unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES).lower().split())
         ids = self._encoding.encode_ordinary(words.rstrip(" .!?") or words)
         if len(ids) > SENTENCE_TOKENS:
             raise UserError(

@@ -16,6 +16,10 @@ from ec2_jax.policy.model import Instruction, Model
 PROMPTS_PER_FRAME = 6
 _COPIES_OF_A_VIDEO = 8
 _BLOCK = 64
+_NEEDS = {
+    "text": "a sentence. Prepare it with reader.sentence, or set instruction=video",
+    "video": "two demonstrations, one to instruct the other",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +104,7 @@ def instruction_choices(
             and (card.modality == "text" or owner != index)
         ]
         if not choices:
-            need = (
-                "a sentence" if card.modality == "text" else "two demonstrations, one to instruct the other"
-            )
+            need = _NEEDS[card.modality]
             raise UserError(f"To be instructed by {card.modality}, task {demonstration.task!r} needs {need}.")
         allowed.append(choices)
     return [instruction for _, instruction in owned], allowed

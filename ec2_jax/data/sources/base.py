@@ -73,7 +73,10 @@ class Source(Episodes):
 
     def digest(self) -> str:
         stamped = ((path, path.stat().st_size, path.stat().st_ctime_ns) for path in self.files)
-        return _digest(frozenset(stamped))
+        names = (
+            sorted({str(path.relative_to(self.path)) for path in self.files}) if self.path.is_dir() else []
+        )
+        return files.digest_value([names, _digest(frozenset(stamped))])
 
     def describe(self) -> list[str]:
         """What was found and what was skipped, a line each."""
@@ -109,7 +112,11 @@ class Source(Episodes):
             for camera in episode.cameras
         )
         return dataclasses.replace(
-            episode, fps=self.config.fps or episode.fps, images=main[1], other_cameras=dict(others)
+            episode,
+            instructions=episode.instructions or list(filter(None, [self.config.sentence.strip()])),
+            fps=self.config.fps or episode.fps,
+            images=main[1],
+            other_cameras=dict(others),
         )
 
     def _checked(self, view: Episode, lengths: set[int], where: str) -> Iterator[Frame]:
@@ -156,11 +163,6 @@ def side_by_side(columns: Sequence[Any]) -> np.ndarray | None:
     if not columns:
         return None
     return np.hstack([np.asarray(each, np.float32).reshape(len(each), -1) for each in columns])
-
-
-def natural_order(name: object) -> list[Any]:
-    """`demo_2` before `demo_10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(name)))]
 
 
 def file_within(root: Path, name: str, where: object) -> Path:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ec2_jax.config import ReaderConfig
 from ec2_jax.errors import UserError
@@ -66,10 +66,16 @@ def choose_keys(
     return Keys(*chosen, [key for key in (*cameras, *texts, *numbers) if key not in used])  # type: ignore[call-arg]
 
 
+def natural_order(name: object) -> list[Any]:
+    """`demo_2` before `demo_10`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(name)))]
+
+
 def _matches(name: str, present: Sequence[str]) -> list[str]:
     """The key itself, or its last part; or else, for `action`, the group `action/x`, `action_0` and so on."""
     escaped = re.escape(name)
     for pattern in (escaped, rf".*[/.]{escaped}", rf"{escaped}s?([/._ \[\d].*)?"):
         if found := [key for key in present if re.fullmatch(pattern, key, re.IGNORECASE)]:
-            return found
+            numbered = len({re.sub(r"\d+", "", key) for key in found}) == 1
+            return sorted(found, key=natural_order) if numbered else found
     return []

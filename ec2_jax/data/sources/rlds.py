@@ -15,8 +15,8 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
-from ec2_jax.data.sources.base import Source, episode_from, file_within, in_turn, natural_order, side_by_side
-from ec2_jax.data.sources.keys import choose_keys
+from ec2_jax.data.sources.base import Source, episode_from, file_within, in_turn, side_by_side
+from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError, check_choice
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -154,18 +154,28 @@ def _decode(content: bytes) -> Frame:
 
 
 def _tfrecord(entry: _Entry) -> bytes:
-    """Each record is its length, a checksum, the content and another checksum."""
-    size = entry.shard.stat().st_size
+    status = entry.shard.stat()
+    places = _tfrecord_places(entry.shard, status.st_size, status.st_ctime_ns)
+    if entry.record >= len(places):
+        raise UserError(f"{entry.shard} is truncated before the end of record {entry.record}. Copy it again.")
+    start, length = places[entry.record]
     with entry.shard.open("rb") as file:
-        for _ in range(entry.record + 1):
-            header = file.read(12)
-            length = int.from_bytes(header[:8], "little")
-            if length > size or file.seek(length + 4, 1) > size:
-                raise UserError(
-                    f"{entry.shard} is truncated before the end of record {entry.record}. Copy it again."
-                )
-        file.seek(-length - 4, 1)
+        file.seek(start)
         return file.read(length)
+
+
+@functools.lru_cache(maxsize=8)
+def _tfrecord_places(shard: Path, size: int, changed: int) -> list[tuple[int, int]]:
+    """Where each whole record's content lies: after its length and a checksum, and before another."""
+    places = []
+    with shard.open("rb") as file:
+        while header := file.read(12):
+            start, length = file.tell(), int.from_bytes(header[:8], "little")
+            if start + length + 4 > size:
+                break
+            places.append((start, length))
+            file.seek(length + 4, 1)
+    return places
 
 
 def _array_record(entry: _Entry) -> bytes:

@@ -11,8 +11,8 @@ import numpy as np
 
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.sources import hdf5
-from ec2_jax.data.sources.base import Source, episode_from, natural_order, side_by_side
-from ec2_jax.data.sources.keys import choose_keys
+from ec2_jax.data.sources.base import Source, episode_from, side_by_side
+from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.data.sources.videos import listing
 from ec2_jax.errors import check_choice
 

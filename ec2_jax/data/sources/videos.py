@@ -9,8 +9,8 @@ from ec2_jax import files
 from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.sources import tables
-from ec2_jax.data.sources.base import Source, episode_from, file_within, natural_order, side_by_side
-from ec2_jax.data.sources.keys import choose_keys
+from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
+from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError
 
 SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpeg", ".mpg")
@@ -57,12 +57,13 @@ class VideoFolder(Source):
         read = [tables.read_table(path, _camera_of, "a file_name column") for path in labels]
         columns = list(dict.fromkeys(column for table in read for column in table.columns))
         first_table = next(filter(None, map(self._table_beside, videos)), None)
+        self._step_columns = self._read_steps(first_table).columns if first_table else []
         self.keys = choose_keys(
             self.config,
             labels[0] if labels else self.path,
             cameras=sorted(filter(None, map(_camera_of, columns)), key=lambda name: name != _MAIN) or [_MAIN],
             texts=[column for column in columns if not _camera_of(column)],
-            numbers=self._read_steps(first_table).columns if first_table else [],
+            numbers=self._step_columns,
             instruction=_SENTENCES,
             action=[["action"]],
             state=[["state"], ["observation.state"], ["proprio"]],
@@ -127,10 +128,12 @@ class VideoFolder(Source):
         actions = proprio = None
         if path := self._steps_of(entry):
             table = self._read_steps(path)
-            if missing := [key for key in (*self.keys.action, *self.keys.state) if key not in table.columns]:
+            if differing := sorted(set(table.columns) ^ set(self._step_columns)):
                 raise UserError(
-                    f"{path} has no column {missing[0]}. Give every table the first one's columns."
+                    f"{path} differs from the first table in {differing[0]}. Give all the same columns."
                 )
+            if not table.rows:
+                raise UserError(f"{path} has no rows. Give it one for each frame, or remove it.")
             actions, proprio = (
                 side_by_side(list(map(table.numbers, keys))) for keys in (self.keys.action, self.keys.state)
             )
