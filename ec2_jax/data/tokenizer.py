@@ -30,7 +30,7 @@ class Tokenizer:
         return tiktoken.Encoding("ec2_jax", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
 
     def encode(self, text: str) -> list[int]:
-        """Encodes the words alone: case, spacing, a final stop and the form of accents and quotes are ignored.
+        """Encodes the words alone, whatever their case, spacing, final stop, or form of accents and quotes.
 
         To BPE, "Open" is unrelated to "open", and a small corpus could not teach that they agree.
         `<|endoftext|>` stays text.

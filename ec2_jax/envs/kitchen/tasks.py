@@ -66,15 +66,40 @@ class KitchenTask(Task):
 
 
 TASKS = {
-    # Closed fingers enter to the right of the switch and push it left.
+    # The fingers, one above the other, cradle the switch from the right and push it left.
     "kitchen-light": KitchenTask(
         templates=("{turn|switch|put} on the {light|oven light|lamp}", "{flip|flick|push} the light switch"),
         joint="light_switch",
         goal=-0.7,
         route=(
-            Waypoint(12, (0.11, -0.14, 0), slack=0.01, pointing=(-0.3, 1, 0), across=(1, 0.3, 0)),
-            Waypoint(5, (0.09, -0.055, 0), pointing=(-0.3, 1, 0), across=(1, 0.3, 0)),
-            Waypoint(8, (-0.02, -0.05, 0), at=-0.7, pointing=(-0.8, 0.6, 0), across=(0.6, 0.8, 0)),
+            Waypoint(
+                11.1,
+                (0.15, -0.122, 0.022),
+                slack=0.036,
+                pointing=(-0.7, 1.6, 0.6),
+                across=(0.5, -0.3, 1.1),
+                cone=0.42,
+                opening=0.008,
+            ),
+            Waypoint(
+                2.6,
+                (0.106, -0.058, -0.008),
+                slack=0.008,
+                pointing=(-0.6, 1.4, 0.6),
+                across=(-0.3, 0.0, 0.7),
+                cone=0.42,
+                opening=0.008,
+            ),
+            Waypoint(
+                4.7,
+                (-0.056, -0.036, 0.002),
+                at=-0.75,
+                slack=0.008,
+                pointing=(-0.8, 1.0, 0.8),
+                across=(-0.4, -0.3, 1.0),
+                cone=0.42,
+                opening=0.008,
+            ),
         ),
     ),
     # Open fingers straddle the blade, and the wrist rolls.
@@ -140,6 +165,7 @@ TASKS = {
             Waypoint(8, (-0.2, -0.1, -0.07), at=0.45, slack=0.01, pointing=(0.3, 1, 0.4), cone=0.5),
         ),
     ),
+    # The fingertips swing the handle out by its bottom, duck under the door, and push its inner face.
     "kitchen-left-door": KitchenTask(
         templates=("{open|pull open|swing open} the {left door|left cabinet|hinged cabinet}",),
         joint="left_hinge_cabinet",
@@ -168,6 +194,7 @@ TASKS = {
             Waypoint(6.4, (0.328, 0.032, -0.171), at=-1.09, slack=0.011, cone=0.54),
         ),
     ),
+    # The hand grasps the handle from the front right, and pulls along its arc.
     "kitchen-microwave": KitchenTask(
         templates=("{open|pull open|swing open} the {microwave|microwave door|microwave oven}",),
         joint="microwave",
