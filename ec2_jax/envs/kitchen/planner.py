@@ -62,6 +62,10 @@ def _timed(
     steps = np.arange(1, _HORIZON + 1)
     path = np.stack([np.interp(steps, times, joint) for joint in knots.T], axis=1)
     openings = np.array([waypoint.opening for waypoint in task.route])
+    # At either end of their travel the fingers get a full command. A faint one would leave them where an
+    # imitator's small errors put them, and it reads the task's phase off them.
+    travel = model.jnt_range[JOINTS, 1]
+    openings += SERVO_REACH * ((openings >= travel) * 1.0 - (openings <= 0))
     heading_for = np.searchsorted(times[1:], steps).clip(max=len(openings) - 1)
     path = np.column_stack([path, openings[heading_for], openings[heading_for]])
 
