@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.envs.kitchen.inverse_kinematics import JOINTS, solve_route
-from ec2_jax.envs.kitchen.tasks import KITCHEN, TASKS, Waypoint
+from ec2_jax.envs.kitchen.routes import Waypoint
+from ec2_jax.envs.kitchen.tasks import KITCHEN, TASKS
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin

@@ -12,7 +12,7 @@ from ec2_jax.parallel import cores
 _THREADS = ThreadPoolExecutor(cores())  # XLA cannot fill a CPU with one small block.
 
 
-def in_blocks(function: Callable[..., Any], size: int, *trees: Any) -> Any:
+def in_blocks(function: Callable[..., Any], size: int, *trees: Any, compiled: bool = False) -> Any:
     """Maps `function` over the leading axis of `trees`, `size` rows at a time, and returns NumPy.
 
     One shape compiles once, and gives a row the same bits whatever batch it came in. Contact
@@ -24,6 +24,7 @@ def in_blocks(function: Callable[..., Any], size: int, *trees: Any) -> Any:
         rows = np.minimum(np.arange(first, first + size), count - 1)
         return jax.device_get(function(*jax.tree.map(lambda leaf: np.asarray(leaf)[rows], trees)))
 
-    # The first block runs alone, so that only one thread compiles.
-    results = [run(0), *_THREADS.map(run, range(size, count, size))]
+    # Unless it is known to be `compiled`, the first block runs alone, so that only one thread compiles.
+    alone = [] if compiled else [run(0)]
+    results = [*alone, *_THREADS.map(run, range(size * len(alone), count, size))]
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)

@@ -25,7 +25,7 @@ class MjxEngine:
 
     def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
         self._workers.scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
-        self._setup = setup
+        self._setup, self._stepped = setup, False
         self._program = program(setup.task, lambda: self._workers.scatter("model", [(0,)])[0])
         snapshots = self._workers.scatter("snapshot", [(slot,) for slot in range(len(starts))])
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float32), *snapshots)
@@ -51,7 +51,8 @@ class MjxEngine:
             return state, solved
 
         before = jax.tree.map(lambda leaf: leaf[slots], self._state)
-        after, solved = in_blocks(play, block_size(), slots, before, actions)
+        after, solved = in_blocks(play, block_size(), slots, before, actions, compiled=self._stepped)
+        self._stepped = True
         for leaf, rows in zip(jax.tree.leaves(self._state), jax.tree.leaves(after), strict=True):
             leaf[slots] = rows
         return solved
