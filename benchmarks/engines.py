@@ -15,7 +15,6 @@ from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.config import EngineName
 from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.setup import Purpose, Setup, Start
-from ec2_jax.envs.tasks import TEST_TASKS
 
 _BATCHES = (1, 64, 1024)
 _STEPS = 20
@@ -72,7 +71,7 @@ def frames(task: str) -> Row:
 
 def main() -> None:
     parser = arguments("engines", __doc__)
-    parser.add_argument("--tasks", nargs="+", default=[*TEST_TASKS, "kitchen-microwave"])
+    parser.add_argument("--tasks", nargs="+", default=["assembly", "bin-picking", "kitchen-microwave"])
     options = parser.parse_args()
     record = Record(options.output)
 

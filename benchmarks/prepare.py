@@ -55,7 +55,7 @@ def measure(episodes: int, length: int, shape: tuple[int, int]) -> Row:
 
 def _decode_and_encode(path: Path) -> None:
     with av.open(path) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         for frame in container.decode(video=0):
             encode_png(shrink(frame.to_ndarray(format="rgb24"), 128))
 

@@ -23,13 +23,13 @@ def _opened(path: Path) -> Iterator[av.VideoStream]:
     with (
         files.reading(path),
         path.open("rb") as file,
-        av.open(file, "r", container_options=_CONTAINERS, metadata_errors="replace") as container,
+        av.open(file, "r", container_options=_CONTAINERS) as container,
     ):
         if not container.streams.video:
             raise UserError(f"{path} has no video stream. Remove it from the dataset.")
         stream = container.streams.video[0]
-        limits.check_frame_size((stream.height, stream.width), path)
-        stream.thread_count = 1  # Episodes are what is spread over the cores.
+        limits.check_frame_size((stream.codec_context.height, stream.codec_context.width), path)
+        stream.codec_context.thread_count = 1  # Episodes are what is spread over the cores.
         yield stream
 
 

@@ -1,7 +1,7 @@
 """Each command's whole config. Importing this costs no JAX, so mistakes are named at once."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat
 
@@ -42,7 +42,7 @@ class CommandConfig:
     workers: NonNegativeInt = 0  # Simulation processes; 0 is one per core.
 
     def __post_init__(self) -> None:
-        values = flatten(to_dict(self)) | {"tasks": self.task_names()}
+        values: dict[str, Any] = flatten(to_dict(self)) | {"tasks": self.task_names()}
         for key in _CHOICES.keys() & values.keys():
             value = values[key]
             if value or key == "demonstrations.camera":  # The others may be left empty.
