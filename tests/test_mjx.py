@@ -1,5 +1,6 @@
 """Real MJX scenes against the C engine. Each scene takes half a minute to compile."""
 
+import dataclasses
 import json
 
 import jax
@@ -11,8 +12,11 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import ec2_jax
-from benchmarks.paired import Audited, play
+from benchmarks.paired import play
 from ec2_jax.envs.engines import open_engine
+from ec2_jax.envs.kitchen import planner
+from ec2_jax.envs.kitchen.routes import Waypoint
+from ec2_jax.envs.kitchen.tasks import TASKS
 from ec2_jax.envs.mjx.boxes import Box, box_contacts
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.errors import NonFiniteError
@@ -48,18 +52,15 @@ def test_a_seed_is_the_same_episode_and_free_motion_agrees_closely(task):
     assert (before != after).any((1, 2, 3)).tolist() == [False, True, True, True]
 
 
-def test_the_forearm_stops_at_the_counter_as_on_the_c_engine():
-    setup, slots, poses = Setup("kitchen-microwave", "left", 32), np.arange(4), []
-    down = np.tile(np.float32([0, 0, 1, 0, 0, 0, 0, 0, 0]), (4, 25, 1))
-    for name in ENGINES:
-        with open_engine(name, 0, 4) as engine:
-            audited = Audited(engine, blind=True)
-            audited.reset(setup, STARTS)
-            audited.step(slots, down)
-            poses.append(engine.positions(slots)[:, 2])
-            assert all(mirror.data.ncon > 4 for mirror in audited.mirrors) or name == "mjx"
-            assert audited.overlaps.max() < 0.02
-    np.testing.assert_allclose(*poses, atol=0.1)
+def test_a_hand_aimed_deep_into_the_furniture_stops_at_its_surface(monkeypatch):
+    inside_the_hood = (Waypoint(15, (0.1, -0.2, 0), pointing=(0, 1, 0)), Waypoint(10, (0.05, 0.15, -0.05)))
+    monkeypatch.setitem(
+        TASKS, "kitchen-light", dataclasses.replace(TASKS["kitchen-light"], route=inside_the_hood)
+    )
+    monkeypatch.setattr(planner, "REHEARSALS", 1)
+    for engine in ENGINES:
+        overlaps = play("expert", Setup("kitchen-light", "left", 32), engine, 4, 0, horizon=35)["overlap_mm"]
+        assert 0 < max(overlaps) < 15
 
 
 def test_batches_and_workers_change_no_bit():
@@ -84,6 +85,7 @@ def test_diverging_physics_is_an_error():
 
 
 SHARDED = """
+import dataclasses
 import json
 from benchmarks.paired import play
 from ec2_jax.envs.mjx.programs import block_size
