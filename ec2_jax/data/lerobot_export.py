@@ -16,7 +16,19 @@ _FILES_PER_CHUNK = 1000
 _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _PATHS = {"data_path": f"data/{_PLACE}.parquet", "video_path": f"videos/{{video_key}}/{_PLACE}.mp4"}
 # LeRobot reads its tasks through pandas, and finds the sentence in the index.
-_TASK_INDEX = {"index_columns": ["task"], "columns": [], "column_indexes": []}
+_TASK_INDEX = {
+    "index_columns": ["task"],
+    "columns": [
+        {
+            "name": "task",
+            "field_name": "task",
+            "pandas_type": "unicode",
+            "numpy_type": "object",
+            "metadata": None,
+        }
+    ],
+    "column_indexes": [],
+}
 
 
 def write_lerobot(folder: Path, episodes: Iterable[Episode]) -> None:

@@ -56,7 +56,7 @@ def _read(config: PrepareConfig, destination: Path) -> Outcome:
     shown = np.unique(spanning_indices(len(dataset), _SHEET_EPISODES)).tolist()
     text = (
         f"Each row is a camera, in this order: {', '.join(source.keys.cameras)}. "
-        "If one is wrong or upside down, set reader.cameras, reader.rotate or reader.flip."
+        "If one is wrong or upside down, prepare it anew with reader.cameras, reader.rotate or reader.flip."
     )
     table = [("Figure", "Count"), *((name.replace("_", " "), str(count)) for name, count in counts.items())]
     sections = [

@@ -86,9 +86,8 @@ class Source(Episodes):
         ]
         for reason in dict.fromkeys(self.skipped.values()):
             names = [name for name, its_reason in self.skipped.items() if its_reason == reason]
-            lines.append(
-                f"Skipped {len(names)}, as {reason}: {', '.join(names[:10])}{', ...' * (len(names) > 10)}"
-            )
+            listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)
+            lines.append(f"Skipped {len(names)}, as {reason}: {listed}.")
         return lines
 
     def fullest(self) -> Episode:
