@@ -61,7 +61,7 @@ class CorpusConfig:
     clips_per_task: PositiveInt = 32
     cameras: Names = ("left",)  # Each clip is seen from one of them, in turn.
     image_size: ImageSize = 128
-    stride: PositiveInt = 8  # Control steps between frames.
+    stride: PositiveInt = 8  # MetaWorld's steps between frames. Kitchen clips get the nearest rate.
 
 
 @settings

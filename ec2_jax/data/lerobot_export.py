@@ -1,7 +1,7 @@
 """Demonstrations as a LeRobot v3.0 dataset, with one file of rows and one video for each."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,108 +14,100 @@ from ec2_jax.data.video import encode_mp4
 
 _FILES_PER_CHUNK = 1000
 _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-_PATHS = {"data_path": f"data/{_PLACE}.parquet", "video_path": f"videos/{{video_key}}/{_PLACE}.mp4"}
+_ROWS, _VIDEO = f"data/{_PLACE}.parquet", f"videos/{{video_key}}/{_PLACE}.mp4"
 # LeRobot reads its tasks through pandas, and finds the sentence in the index.
-_TASK_INDEX = {
-    "index_columns": ["task"],
-    "columns": [
-        {
-            "name": "task",
-            "field_name": "task",
-            "pandas_type": "unicode",
-            "numpy_type": "object",
-            "metadata": None,
-        }
-    ],
-    "column_indexes": [],
-}
+_TASK_COLUMN = {"name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+_TASK_INDEX = {"index_columns": ["task"], "columns": [_TASK_COLUMN], "column_indexes": []}
+
+Columns = dict[str, np.ndarray]
 
 
-def write_lerobot(folder: Path, episodes: Iterable[Episode]) -> None:
+def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
     """The episodes share a robot and a camera. LeRobot has room for one sentence each: the first."""
 
     def place(name: str) -> Path:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         return folder / name
 
+    fps, camera = episodes[0].fps, f"observation.images.{episodes[0].camera}"
+    assert fps
     tasks: dict[str, int] = {}
     index, samples, total = [], [], 0
     for number, episode in enumerate(episodes):
-        assert episode.actions is not None and episode.proprio is not None and episode.fps
-        frames, steps, sentence = episode.frames, np.arange(len(episode)), episode.instructions[0]
-        fps, camera = episode.fps, f"observation.images.{episode.camera}"
-        columns = {
-            "action": episode.actions,
-            "observation.state": episode.proprio,
-            "timestamp": (steps / episode.fps).astype(np.float32),
-            "frame_index": steps,
-            "episode_index": np.full_like(steps, number),
-            "index": total + steps,
-            "task_index": np.full_like(steps, tasks.setdefault(sentence, len(tasks))),
-        }
+        frames, sentence = episode.frames, episode.instructions[0]
+        columns = _columns(episode, number, total, tasks.setdefault(sentence, len(tasks)))
         file = dict(zip(("chunk_index", "file_index"), divmod(number, _FILES_PER_CHUNK), strict=True))
-        pq.write_table(
-            pa.table({k: _column(v) for k, v in columns.items()}), place(_PATHS["data_path"].format(**file))
-        )
-        place(_PATHS["video_path"].format(video_key=camera, **file)).write_bytes(
-            encode_mp4(frames, episode.fps, seekable=True)
-        )
-        index.append(
-            {
-                **{"episode_index": number, "tasks": [sentence], "length": len(steps)},
-                **{"dataset_from_index": total, "dataset_to_index": total + len(steps)},
-                **{
-                    f"{owner}/{name}": value
-                    for owner in ("data", f"videos/{camera}")
-                    for name, value in file.items()
-                },
-                **{
-                    f"videos/{camera}/from_timestamp": 0.0,
-                    f"videos/{camera}/to_timestamp": len(steps) / episode.fps,
-                },
-                **{"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0},
-            }
-        )
+        pq.write_table(_table(columns), place(_ROWS.format(**file)))
+        place(_VIDEO.format(video_key=camera, **file)).write_bytes(encode_mp4(frames, fps, seekable=True))
+        entry = {
+            "episode_index": number,
+            "tasks": [sentence],
+            "length": len(frames),
+            "dataset_from_index": total,
+            "dataset_to_index": total + len(frames),
+            f"videos/{camera}/from_timestamp": 0.0,
+            f"videos/{camera}/to_timestamp": len(frames) / fps,
+        }
+        for name, value in file.items():
+            entry |= {f"data/{name}": value, f"videos/{camera}/{name}": value, f"meta/episodes/{name}": 0}
+        index.append(entry)
         samples.append(columns | {camera: frames[::8, ::4, ::4].reshape(-1, 3, 1, 1) / np.float32(255)})
-        total += len(steps)
+        total += len(frames)
 
     pq.write_table(pa.Table.from_pylist(index), place("meta/episodes/chunk-000/file-000.parquet"))
-    table = pa.table(
-        {"task_index": list(tasks.values()), "task": list(tasks)},
-        metadata={"pandas": json.dumps(_TASK_INDEX)},
+    sentences = {"task_index": list(tasks.values()), "task": list(tasks)}
+    pq.write_table(
+        pa.table(sentences, metadata={"pandas": json.dumps(_TASK_INDEX)}), place("meta/tasks.parquet")
     )
-    pq.write_table(table, place("meta/tasks.parquet"))
-    statistics = {
-        key: _statistics(np.concatenate([each[key] for each in samples]), total) for key in samples[0]
-    }
-    place("meta/stats.json").write_text(json.dumps(statistics))
-
-    features: dict[str, Any] = {
-        key: {"dtype": v.dtype.name, "shape": v.shape[1:] or [1], "names": None} for key, v in columns.items()
-    }
-    features[camera] = {"dtype": "video", "shape": frames.shape[1:], "names": ["height", "width", "channels"]}
+    place("meta/stats.json").write_text(
+        json.dumps({key: _statistics(samples, key, total) for key in samples[0]})
+    )
     info = {
-        **{
-            "codebase_version": "v3.0",
-            "robot_type": None,
-            "fps": int(fps) if fps % 1 == 0 else fps,
-        },
-        **{"total_episodes": len(index), "total_frames": total, "total_tasks": len(tasks)},
-        **{"chunks_size": _FILES_PER_CHUNK, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200},
-        **{"splits": {"train": f"0:{len(index)}"}, **_PATHS, "features": features},
+        "codebase_version": "v3.0",
+        "robot_type": None,
+        "fps": int(fps) if fps % 1 == 0 else fps,
+        "total_episodes": len(index),
+        "total_frames": total,
+        "total_tasks": len(tasks),
+        "chunks_size": _FILES_PER_CHUNK,
+        "data_files_size_in_mb": 100,
+        "video_files_size_in_mb": 200,
+        "splits": {"train": f"0:{len(index)}"},
+        "data_path": _ROWS,
+        "video_path": _VIDEO,
+        "features": _features(columns, camera, frames.shape[1:]),
     }
     place("meta/info.json").write_text(json.dumps(info, indent=1))
 
 
-def _column(values: np.ndarray) -> pa.Array:
-    return (
-        pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        if values.ndim > 1
-        else pa.array(values)
-    )
+def _columns(episode: Episode, number: int, first_row: int, task: int) -> Columns:
+    assert episode.actions is not None and episode.proprio is not None and episode.fps
+    steps = np.arange(len(episode))
+    return {
+        "action": episode.actions,
+        "observation.state": episode.proprio,
+        "timestamp": (steps / episode.fps).astype(np.float32),
+        "frame_index": steps,
+        "episode_index": np.full_like(steps, number),
+        "index": first_row + steps,
+        "task_index": np.full_like(steps, task),
+    }
 
 
-def _statistics(values: np.ndarray, count: int) -> dict[str, Any]:
-    measures = {name: getattr(values.astype(np.float64), name)(0) for name in ("min", "max", "mean", "std")}
+def _table(columns: Columns) -> pa.Table:
+    vectors = pa.FixedSizeListArray.from_arrays
+    return pa.table({key: vectors(v.ravel(), v.shape[1]) if v.ndim > 1 else v for key, v in columns.items()})
+
+
+def _features(columns: Columns, camera: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    numbers = {
+        key: {"dtype": v.dtype.name, "shape": v.shape[1:] or [1], "names": None} for key, v in columns.items()
+    }
+    return {**numbers, camera: {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}}
+
+
+def _statistics(samples: Sequence[Columns], key: str, count: int) -> dict[str, Any]:
+    values = np.concatenate([each[key] for each in samples], dtype=np.float64)
+    measures = {name: getattr(values, name)(0) for name in ("min", "max", "mean", "std")}
     measures |= {f"q{percent:02}": np.percentile(values, percent, axis=0) for percent in (1, 10, 50, 90, 99)}
     return {name: np.atleast_1d(value).tolist() for name, value in measures.items()} | {"count": [count]}

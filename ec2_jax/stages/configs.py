@@ -36,6 +36,11 @@ _HEAD_TRAINING = TrainingConfig(
 )
 
 
+def _check_one_suite(key: str, tasks: Collection[str]) -> None:
+    if len({TASKS[task].suite for task in tasks}) > 1:
+        raise UserError(f"{key} mixes two suites, but a dataset or a policy has one robot. Run them apart.")
+
+
 @settings
 class CommandConfig:
     seed: Seed = 0
@@ -51,6 +56,7 @@ class CommandConfig:
                     check_choice(_CHOICES[key][0], name, _CHOICES[key][1])
                     if names.count(name) > 1:
                         raise UserError(f"{key} names {name} twice. Name it once.")
+        _check_one_suite("corpus.tasks", values.get("corpus.tasks", ()))
         for task in values["tasks"]:
             check_engine(task, values.get("evaluation.engine", "mujoco"))
             if values.get("evaluate_every"):
@@ -80,8 +86,7 @@ class PrepareConfig(CommandConfig):
             raise UserError(
                 "Only recorded demonstrations can be written for LeRobot. Set record=demonstrations."
             )
-        if self.lerobot and len({TASKS[task].suite for task in self.tasks}) > 1:
-            raise UserError("A LeRobot dataset has one robot. Name the tasks of one suite.")
+        _check_one_suite("tasks", self.tasks)
 
 
 @settings
@@ -125,6 +130,10 @@ class FewShotConfig(FitConfig):
     data: tuple[str, ...] = ()  # Datasets in place of recorded demonstrations.
     tasks: tuple[str, ...] = ()  # One policy for them all. Empty: those of `data`, or drawer-open.
     instruction: Modality = "text"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_one_suite("tasks", self.task_names())
 
     def task_names(self) -> tuple[str, ...]:
         return () if self.data else self.tasks  # A user's tasks have names of their own.

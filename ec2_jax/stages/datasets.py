@@ -17,6 +17,7 @@ from ec2_jax.data.features import Features, Whitening, read_features, write_feat
 from ec2_jax.data.opening import open_dataset
 from ec2_jax.data.rlds import Dataset, write_dataset
 from ec2_jax.data.sources.base import Source
+from ec2_jax.envs.metaworld.tasks import METAWORLD
 from ec2_jax.envs.recording import record_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
 from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
@@ -51,7 +52,8 @@ def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:
         for number, task in enumerate(config.tasks or CORPUS_TASKS)
         for clip in range(count)
     ]
-    return _recording("the corpus", jobs, config.stride, workers)
+    stride = max(1, round(config.stride * jobs[0][0].suite.control_rate / METAWORLD.control_rate))
+    return _recording("the corpus", jobs, stride, workers)
 
 
 def demonstrations(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
