@@ -17,7 +17,7 @@ from ec2_jax.stages.scoring import own_setup
 
 _HEADER = (
     *("Task", "Expert", "Same outcome", "Policy", "Same outcome", "Nothing", "Random"),
-    "Deepest overlap, mm",
+    *("Deepest overlap, mm", "Where outcomes differ"),
 )
 
 
@@ -40,7 +40,7 @@ def main() -> None:
 
     def rows() -> Iterator[list[Any]]:
         for task in options.tasks:
-            cells, overlaps = [f"`{task}`"], []
+            cells, overlaps, disputed = [f"`{task}`"], [], []
             for actor in ("expert", "policy", "idle", "random"):
                 pair = [
                     record.row(f"{task}, {actor}, {engine}, seed {options.seed}", paired, task, actor, engine)
@@ -50,8 +50,11 @@ def main() -> None:
                 cells.append("{} / {}".format(*outcomes.sum(1)))
                 if actor in ("expert", "policy"):
                     cells.append(str((outcomes[0] == outcomes[1]).sum()))
-                overlaps.append([max(row["overlap_mm"]) for row in pair])
-            yield [*cells, "{} / {}".format(*np.max(overlaps, 0))]
+                overlaps.append(np.array([row["overlap_mm"] for row in pair]))
+                disputed.append(outcomes[0] != outcomes[1])
+            depths = np.hstack(overlaps)
+            chosen = depths, depths[:, np.hstack(disputed)]
+            yield [*cells, *("{} / {}".format(*each.max(1)) if each.size else "" for each in chosen)]
 
     print(f"mujoco / mjx. Policies play {options.policy_episodes} episodes, the rest {options.episodes}.\n")
     print_table(_HEADER, rows())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import mujoco
 import numpy as np
+import scipy.spatial
 from jaxtyping import Int
 from mujoco.mjx._src.collision_driver import geom_pairs
 
@@ -24,7 +25,9 @@ def as_boxes_and_capsules(original: mujoco.MjModel) -> mujoco.MjModel:
         if geom.type == _CYLINDER and length > 2 * radius:
             geom.type, geom.size = CAPSULE, (radius, length - radius / 2, 0)
         elif geom.type == _CYLINDER:
-            geom.type, geom.size = BOX, (_EQUAL_AREA * radius, _EQUAL_AREA * radius, length)
+            # A thin disc, such as a knob's, matters by its rim: corners beyond that would catch the fingers.
+            side = radius * (np.sqrt(0.5) if length < radius / 5 else _EQUAL_AREA)
+            geom.type, geom.size = BOX, (side, side, length)
         elif geom.type == _MESH:
             _fit_to_mesh(model, index)
     return model
@@ -46,6 +49,9 @@ def _fit_to_mesh(model: mujoco.MjModel, index: int) -> None:
     fits = {kind: np.linalg.lstsq(np.hstack([directions, own]), extents) for kind, own in terms.items()}
     kind = min(fits, key=lambda kind: fits[kind][1].item())
     centre, sizes = np.split(fits[kind][0], [3])
+    if kind == BOX:  # The fit thins a box to make up for its corners. This keeps the mesh's proportions.
+        centre, spans = (vertices.min(0) + vertices.max(0)) / 2, np.ptp(vertices, axis=0)
+        sizes = spans / 2 * np.cbrt(scipy.spatial.ConvexHull(vertices).volume / spans.prod())
     shift = np.zeros(3)
     mujoco.mju_rotVecQuat(shift, centre, geom.quat)
     geom.type, geom.pos, geom.size = kind, geom.pos + shift, np.pad(sizes, (0, 3 - len(sizes)))
