@@ -12,7 +12,7 @@ from ec2_jax.envs.setup import Snapshot
 class KitchenOnDevice(DeviceTask):
     substeps = SUBSTEPS
     one_scene = True
-    budget = Budget(capsule_capsule=16, capsule_box=16, box_box=4, contacts=12)
+    budget = Budget(capsule_capsule=16, capsule_box=16, box_box=4, capsule_hull=6, contacts=12)
 
     def control(self, physics: Snapshot, action: Float[Array, "9"]) -> tuple[Snapshot, Array]:
         return physics, servo_targets(physics.qpos, action)

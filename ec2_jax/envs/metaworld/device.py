@@ -19,7 +19,7 @@ _GRIPPER_WIDTH = 0.1
 class MetaWorldOnDevice(DeviceTask):
     substeps = 5
     one_scene = False
-    budget = Budget(capsule_capsule=4, capsule_box=16, box_box=16, contacts=28)
+    budget = Budget(capsule_capsule=4, capsule_box=16, box_box=16, capsule_hull=0, contacts=28)
 
     def control(self, physics: Snapshot, action: Float[Array, "4"]) -> tuple[Snapshot, Array]:
         target = physics.mocap_pos + _METRES_PER_ACTION * action[:3].clip(-1, 1)

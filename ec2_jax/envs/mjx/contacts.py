@@ -19,10 +19,13 @@ from mujoco.mjx._src.collision_convex import capsule_convex
 from mujoco.mjx._src.collision_primitive import capsule_capsule
 from mujoco.mjx._src.collision_types import FunctionKey
 
+from ec2_jax.envs.mjx import hulls
 from ec2_jax.envs.mjx.boxes import CONTACTS, Box, box_contacts
-from ec2_jax.envs.mjx.shapes import BOX, CAPSULE
+from ec2_jax.envs.mjx.shapes import BOX, CAPSULE, colliding_pairs
 
-_CONTACTS = {(CAPSULE, CAPSULE): 1, (CAPSULE, BOX): 2, (BOX, BOX): CONTACTS}  # From one pair, at most.
+_HULL = -1  # A mesh or a cylinder that meets capsules as itself, and the rest as a box.
+# From one pair, at most.
+_CONTACTS = {(CAPSULE, CAPSULE): 1, (CAPSULE, BOX): 2, (BOX, BOX): CONTACTS, (CAPSULE, _HULL): 1}
 
 Kinds = tuple[int, int]
 Near = dict[Kinds, Int[Array, "slot 2"]]
@@ -34,15 +37,22 @@ class Budget(NamedTuple):
     capsule_capsule: int
     capsule_box: int
     box_box: int
+    capsule_hull: int  # With none, those pairs are capsules and boxes.
     contacts: int
 
 
 class Collider:
-    def __init__(self, model: mujoco.MjModel, pairs: Int[np.ndarray, "pair 2"], budget: Budget) -> None:
-        """`model` has only boxes and capsules among `pairs`."""
-        self._model, self._budget = model, budget
+    def __init__(self, original: mujoco.MjModel, model: mujoco.MjModel, budget: Budget) -> None:
+        """`model` is `original` as boxes and capsules."""
+        self._model, pairs = model, colliding_pairs(original)
         pairs = np.take_along_axis(pairs, model.geom_type[pairs].argsort(axis=1, kind="stable"), axis=1)
-        groups = {kinds: pairs[(model.geom_type[pairs] == kinds).all(1)] for kinds in _CONTACTS}
+        shapes = model.geom_type[pairs]
+        if budget.capsule_hull:
+            replaced = (original.geom_type != model.geom_type)[pairs[:, 1]]
+            shapes[(shapes == (CAPSULE, BOX)).all(1) & replaced, 1] = _HULL
+        groups = {kinds: pairs[(shapes == kinds).all(1)] for kinds in _CONTACTS}
+        self._hulls = np.unique(groups[CAPSULE, _HULL][:, 1])
+        self._planes = np.array([hulls.bounding_planes(original, model, geom) for geom in self._hulls])
         if sum(map(len, groups.values())) < len(pairs) or model.geom_priority.any():
             raise NotImplementedError("The scene has spheres, ellipsoids, height fields or geom priorities.")
         self._pairs = {kinds: group for kinds, group in groups.items() if len(group)}
@@ -117,6 +127,8 @@ class Collider:
                 first, second, model.geom_margin[geoms].max(1)
             )
             return distance.ravel(), position.reshape(-1, 3), jnp.repeat(normal, CONTACTS, axis=0)
+        if _HULL in kinds:
+            return jax.vmap(lambda pair: self._against_hull(model, data, *pair))(geoms)
         # MJX reports only shapes that overlap, so the capsule is grown by the margin and then shrunk.
         growth = self._model.geom_margin.max()
         grown = model.geom_size + growth * np.outer(self._model.geom_type == CAPSULE, [1, 0, 0])
@@ -125,6 +137,19 @@ class Collider:
             model.replace(geom_size=grown), data, FunctionKey(kinds, (-1, -1), 0), geoms
         )
         return distance + growth * kinds.count(CAPSULE), position, frame[:, 0]
+
+    def _against_hull(
+        self, model: mjx.Model, data: mjx.Data, capsule: Array, hull: Array
+    ) -> tuple[Array, ...]:
+        origin, rotation, (radius, length, _) = (
+            data.geom_xpos[hull],
+            data.geom_xmat[hull],
+            model.geom_size[capsule],
+        )
+        centre, half = data.geom_xpos[capsule] - origin, length * data.geom_xmat[capsule, :, 2]
+        planes = jnp.asarray(self._planes)[(hull == self._hulls).argmax()]
+        distance, position, normal = hulls.capsule_contact(centre @ rotation, half @ rotation, radius, planes)
+        return distance, origin + rotation @ position, rotation @ normal
 
     def _mixed_parameters(self, model: mjx.Model, geoms: Int[Array, "contact 2"]) -> dict[str, Array]:
         """MuJoCo's rules for two geoms of equal priority."""

@@ -11,7 +11,7 @@ from mujoco import mjx
 
 from ec2_jax.envs.mjx.contacts import Budget, Collider, Near
 from ec2_jax.envs.mjx.kinematics import kinematics
-from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules, colliding_pairs
+from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules
 from ec2_jax.envs.mjx.solver import solve
 from ec2_jax.envs.setup import Snapshot
 
@@ -36,7 +36,7 @@ class DeviceTask(abc.ABC):
     def __init__(self, task: str, model: mujoco.MjModel) -> None:
         self.task, self.model = task, model
         edited = as_boxes_and_capsules(model)
-        self._collider = Collider(edited, colliding_pairs(model), self.budget)
+        self._collider = Collider(model, edited, self.budget)
         edited.geom_contype[:] = edited.geom_conaffinity[:] = 0  # The collider stands in for MJX's search.
         edited.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         self._device_model = mjx.put_model(edited)

@@ -9,6 +9,8 @@ import scipy.spatial
 from jaxtyping import Int
 from mujoco.mjx._src.collision_driver import geom_pairs
 
+from ec2_jax.envs.mjx import hulls
+
 BOX, CAPSULE = int(mujoco.mjtGeom.mjGEOM_BOX), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
 _CYLINDER, _MESH, _PLANE = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{n}")) for n in ("CYLINDER", "MESH", "PLANE")
@@ -25,9 +27,7 @@ def as_boxes_and_capsules(original: mujoco.MjModel) -> mujoco.MjModel:
         if geom.type == _CYLINDER and length > 2 * radius:
             geom.type, geom.size = CAPSULE, (radius, length - radius / 2, 0)
         elif geom.type == _CYLINDER:
-            # A thin disc, such as a knob's, matters by its rim: corners beyond that would catch the fingers.
-            side = radius * (np.sqrt(0.5) if length < radius / 5 else _EQUAL_AREA)
-            geom.type, geom.size = BOX, (side, side, length)
+            geom.type, geom.size = BOX, (_EQUAL_AREA * radius, _EQUAL_AREA * radius, length)
         elif geom.type == _MESH:
             _fit_to_mesh(model, index)
     return model
@@ -39,10 +39,7 @@ def _fit_to_mesh(model: mujoco.MjModel, index: int) -> None:
     A bounding box would catch on things that the mesh clears.
     """
     geom = model.geom(index)
-    mesh = model.mesh(geom.dataid[0])
-    vertices = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]]
-    directions = np.random.default_rng(0).normal(size=(500, 3))
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    vertices, directions = hulls.mesh_vertices(model, index), hulls.directions(500)
     extents = (directions @ vertices.T).max(1)
     # Both extents are linear in the centre and the sizes. MuJoCo lays a mesh's long axis along z.
     terms = {BOX: np.abs(directions), CAPSULE: np.column_stack([np.ones(500), np.abs(directions[:, 2])])}
