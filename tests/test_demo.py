@@ -14,7 +14,7 @@ import ec2_jax
 from ec2_jax.config import DemonstrationConfig
 from ec2_jax.data.video import encode_mp4
 from ec2_jax.envs.setup import Purpose, Setup, Start
-from ec2_jax.envs.simulation import Simulation
+from ec2_jax.envs.simulation import begin
 from ec2_jax.stages import datasets
 from ec2_jax.stages.scoring import MismatchWarning
 from tests.support import read_results, run_command, run_here, run_python
@@ -123,7 +123,7 @@ def test_a_control_loop_does_what_the_batched_evaluation_does_in_any_batch(polic
     for one, other in zip(results[0].episodes, results[1].episodes, strict=True):
         assert np.array_equal(one.frames, other.frames)
 
-    simulation = Simulation(Setup("drawer-open", "left", 32), Start(Purpose.EVALUATION, 1, 4))
+    simulation = begin(Setup("drawer-open", "left", 32), Start(Purpose.EVALUATION, 1, 4))
     policy.reset(text=SENTENCE)
     for _ in range(32):
         simulation.step(policy.act(simulation.render(), simulation.proprio))

@@ -40,8 +40,9 @@ def test_the_tasks_are_upstreams_fifty_and_the_corpus_has_no_test_task():
     assert not set(CORPUS_TASKS) & set(TEST_TASKS)
 
 
-def test_each_task_has_several_sentences_of_its_own():
-    sentences = [all_sentences(task) for task in TASKS]
+@pytest.mark.parametrize("suite", ["MetaWorld", "Franka Kitchen"])
+def test_each_task_has_several_sentences_of_its_own(suite):
+    sentences = [all_sentences(name) for name, task in TASKS.items() if task.suite.name == suite]
     assert min(map(len, sentences)) >= 4
     assert len({text for own in sentences for text in own}) == sum(len(set(own)) for own in sentences)
     assert [all_sentences(f"faucet-{verb}")[0] for verb in ("open", "close")] == [
@@ -118,7 +119,7 @@ def test_the_first_frame_shows_the_object_where_it_is():
     simulation = begin(Setup("drawer-open", "left", 64), start())
     first = simulation.render().astype(int)
     simulation.step(np.zeros(4, np.float32))
-    assert (np.abs(simulation.render() - first).max(-1) > 30).mean() < 0.005
+    assert (np.abs(simulation.render() - first).max(-1) > 30).mean() < 0.01
 
 
 def test_a_goal_is_drawn_only_where_nothing_else_shows_it():

@@ -13,8 +13,8 @@ from ec2_jax.data.video import Video, encode_mp4
 from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.rollout import Look, Rollout, as_chunks, roll_out, select_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
-from ec2_jax.envs.tasks import check_engine
-from ec2_jax.errors import UserError
+from ec2_jax.envs.tasks import TASKS, check_engine
+from ec2_jax.errors import UserError, check_choice
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Instruction
 from ec2_jax.policy.streaming import Policy
@@ -165,15 +165,8 @@ def score(
 def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
     """The camera, image size and starts of the policy's demonstrations, but for `changes`."""
     card = policy.card
-    starts_from = card.simulator.get("starts_from", "") if task in policy.instructions else ""
-    # A LeRobot dataset calls the camera `left` observation.images.left.
-    own = {
-        "camera": card.camera.rpartition(".")[2],
-        "image_size": card.image_shape[0],
-        "starts_from": starts_from,
-    }
-    setup = _setup(task, own | changes)
-    suite = setup.suite
+    check_choice("task", task, TASKS)
+    suite = TASKS[task].suite
     if card.other_cameras:
         raise UserError(
             f"The policy needs {len(card.cameras)} cameras, and a simulation shows one. Fit it on one."
@@ -183,7 +176,14 @@ def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
             f"The policy has {card.action_size} actions and {card.proprio_size} proprioceptive values, but "
             f"{task} has {suite.action_size} and {suite.proprio_size}. Fit it on {suite.name} demonstrations."
         )
-    return setup
+    starts_from = card.simulator.get("starts_from", "") if task in policy.instructions else ""
+    # A LeRobot dataset calls the camera `left` observation.images.left.
+    own = {
+        "camera": card.camera.rpartition(".")[2],
+        "image_size": card.image_shape[0],
+        "starts_from": starts_from,
+    }
+    return _setup(task, own | changes)
 
 
 def _setup(task: str, view: dict[str, Any]) -> Setup:
