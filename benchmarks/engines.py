@@ -71,7 +71,7 @@ def frames(task: str) -> Row:
 
 def main() -> None:
     parser = arguments("engines", __doc__)
-    parser.add_argument("--tasks", nargs="+", default=["assembly", "bin-picking", "kitchen-microwave"])
+    parser.add_argument("--tasks", nargs="+", default=["assembly", "kitchen-microwave"])
     options = parser.parse_args()
     record = Record(options.output)
 

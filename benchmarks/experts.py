@@ -32,12 +32,13 @@ def measure(task: str, episodes: int, seed: int) -> Row:
 
 def left_handle_in_reach(episodes: int, seed: int) -> Row:
     """The left door's ceiling: the starts from which, given time, a fingertip can touch its handle."""
-    task = dataclasses.replace(TASKS["kitchen-left-door"], route=(Waypoint(1000, _HANDLE_BOTTOM),))
+    task = dataclasses.replace(TASKS["kitchen-left-door"], route=(Waypoint(30, _HANDLE_BOTTOM),))
     touches = 0
     for index in range(episodes):
         simulation = begin(Setup("kitchen-left-door", "left", 32), Start(Purpose.EVALUATION, seed, index))
         model, data = simulation.model, simulation.data
-        data.qpos[:JOINTS] = solve_route(model, data, task, np.zeros((1, 3)))[-1]
+        for _ in range(4):  # Each search goes on from the last.
+            data.qpos[:JOINTS] = solve_route(model, data, task, np.zeros((1, 3)))[-1]
         simulation.adopt(data.qpos)
         touches += model.body("hingeleftdoor").id in model.geom_bodyid[data.contact.geom]
     return {"successes": touches, "episodes": episodes}

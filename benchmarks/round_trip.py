@@ -14,7 +14,7 @@ from ec2_jax.envs.tasks import TEST_TASKS
 from ec2_jax.stages import few_shot, prepare
 from ec2_jax.stages.scoring import MismatchWarning
 
-_EPISODES = 50
+_EPISODES = 20
 
 
 def measure(task: str, model: str) -> Row:

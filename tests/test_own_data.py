@@ -109,7 +109,7 @@ def test_simulated_demonstrations_come_back_from_lerobot_and_their_policy_rolls_
     ):
         assert (back.fps, back.instructions) == (80, ["open the drawer"])
         assert np.array_equal(back.actions, ours.actions) and np.array_equal(back.proprio, ours.proprio)
-        assert np.abs(back.frames.astype(int) - ours.frames).mean() < 8
+        assert np.array_equal(back.frames, ours.frames)
     run_here("few_shot", tmp_path / "fit", "--model", demo / "model", "--data", tmp_path / "out/lerobot")
     with pytest.warns(UserWarning, match="fitted with"):
         result = ec2_jax.evaluate(

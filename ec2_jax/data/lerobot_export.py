@@ -1,20 +1,23 @@
-"""Demonstrations as a LeRobot v3.0 dataset, with one file of rows and one video for each."""
+"""Demonstrations as a LeRobot v3.0 dataset, with one file of rows for each.
+
+Frames are PNGs, not video. At a policy's image size, H.264 shifts the features as much as moving
+the objects does, and a policy fitted on such frames then fails on the simulator's own.
+"""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.video import encode_mp4
 
 _FILES_PER_CHUNK = 1000
-_PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-_ROWS, _VIDEO = f"data/{_PLACE}.parquet", f"videos/{{video_key}}/{_PLACE}.mp4"
+_ROWS = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 # LeRobot reads its tasks through pandas, and finds the sentence in the index.
 _TASK_COLUMN = {"name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None}
 _TASK_INDEX = {"index_columns": ["task"], "columns": [_TASK_COLUMN], "column_indexes": []}
@@ -37,19 +40,17 @@ def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
         frames, sentence = episode.frames, episode.instructions[0]
         columns = _columns(episode, number, total, tasks.setdefault(sentence, len(tasks)))
         file = dict(zip(("chunk_index", "file_index"), divmod(number, _FILES_PER_CHUNK), strict=True))
-        pq.write_table(_table(columns), place(_ROWS.format(**file)))
-        place(_VIDEO.format(video_key=camera, **file)).write_bytes(encode_mp4(frames, fps, seekable=True))
+        images = pa.array([{"bytes": png} for png in cast(Sequence[bytes], episode.images)], _IMAGE)
+        pq.write_table(_table(columns).append_column(camera, images), place(_ROWS.format(**file)))
         entry = {
             "episode_index": number,
             "tasks": [sentence],
             "length": len(frames),
             "dataset_from_index": total,
             "dataset_to_index": total + len(frames),
-            f"videos/{camera}/from_timestamp": 0.0,
-            f"videos/{camera}/to_timestamp": len(frames) / fps,
         }
         for name, value in file.items():
-            entry |= {f"data/{name}": value, f"videos/{camera}/{name}": value, f"meta/episodes/{name}": 0}
+            entry |= {f"data/{name}": value, f"meta/episodes/{name}": 0}
         index.append(entry)
         samples.append(columns | {camera: frames[::8, ::4, ::4].reshape(-1, 3, 1, 1) / np.float32(255)})
         total += len(frames)
@@ -74,7 +75,7 @@ def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
         "video_files_size_in_mb": 200,
         "splits": {"train": f"0:{len(index)}"},
         "data_path": _ROWS,
-        "video_path": _VIDEO,
+        "video_path": None,
         "features": _features(columns, camera, frames.shape[1:]),
     }
     place("meta/info.json").write_text(json.dumps(info, indent=1))
@@ -103,7 +104,7 @@ def _features(columns: Columns, camera: str, shape: tuple[int, ...]) -> dict[str
     numbers = {
         key: {"dtype": v.dtype.name, "shape": v.shape[1:] or [1], "names": None} for key, v in columns.items()
     }
-    return {**numbers, camera: {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}}
+    return {**numbers, camera: {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}}
 
 
 def _statistics(samples: Sequence[Columns], key: str, count: int) -> dict[str, Any]:

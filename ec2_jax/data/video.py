@@ -87,11 +87,13 @@ def _check_length(length: int, name: str) -> None:
         raise UserError(f"{name} has {length} frame(s), and so shows no motion. Give it at least 2.")
 
 
-def encode_mp4(frames: Sequence[np.ndarray] | np.ndarray, fps: float, seekable: bool = False) -> bytes:
-    """H.264 that any browser plays. `seekable` is for training loaders, which jump to single frames."""
-    buffer, options = io.BytesIO(), {"crf": "18", **({"g": "2"} if seekable else {})}
+def encode_mp4(frames: Sequence[np.ndarray] | np.ndarray, fps: float) -> bytes:
+    """H.264 that any browser plays."""
+    buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
+        stream = container.add_stream(
+            "libx264", rate=Fraction(fps).limit_denominator(1001), options={"crf": "18"}
+        )
         # yuv420p needs even sides.
         stream.height, stream.width = (side + side % 2 for side in frames[0].shape[:2])
         stream.pix_fmt = "yuv420p"
