@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.envs.kitchen.inverse_kinematics import JOINTS, solve_route
 from ec2_jax.envs.kitchen.routes import Waypoint
-from ec2_jax.envs.kitchen.tasks import KITCHEN, TASKS
+from ec2_jax.envs.kitchen.tasks import ARM, KITCHEN, TASKS
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
@@ -39,6 +39,7 @@ def left_handle_in_reach(episodes: int, seed: int) -> Row:
         model, data = simulation.model, simulation.data
         for _ in range(4):  # Each search goes on from the last.
             data.qpos[:JOINTS] = solve_route(model, data, task, np.zeros((1, 3)))[-1]
+        data.qpos[JOINTS:ARM] = 0  # Open, the fingers would pass on either side.
         simulation.adopt(data.qpos)
         touches += model.body("hingeleftdoor").id in model.geom_bodyid[data.contact.geom]
     return {"successes": touches, "episodes": episodes}
