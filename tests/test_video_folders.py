@@ -169,3 +169,11 @@ def test_beyond_a_limit_the_header_is_enough_to_refuse(tmp_path, monkeypatch, li
     monkeypatch.setattr(limits, limit, 5)
     with pytest.raises(UserError, match=rf"take0\.mp4 .*{message}"):
         open_dataset(tmp_path)[0]
+
+
+def test_a_link_that_leads_out_is_refused_under_either_spelling_of_an_accent(tmp_path):
+    folder = video_folder(tmp_path / "data", 1, "file_name\ncaf\u00e9.mp4\n")
+    write_video(tmp_path / "secret.mp4", frames(0))
+    (folder / "cafe\u0301.mp4").symlink_to(tmp_path / "secret.mp4")
+    with pytest.raises(UserError, match="which is outside"):
+        open_dataset(folder)

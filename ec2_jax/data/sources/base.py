@@ -169,15 +169,17 @@ def file_within(root: Path, name: str, where: object) -> Path:
     relative = PurePosixPath(name.replace("\\", "/"))
     # The Hub's cache keeps a snapshot's files in a folder of blobs beside it.
     homes = [root, *([root.parent.parent / "blobs"] if root.parent.name == "snapshots" else [])]
-    path = root / relative
-    if re.match(r"\w:[/\\]|\w+://", name) or not any(
-        path.resolve().is_relative_to(h.resolve()) for h in homes
-    ):
-        raise UserError(
-            f"{where} names {name!r}, which is outside {root}. Move the file in, and give its relative path."
-        )
     # Names typed in a spreadsheet and names on a Mac's disk can spell one accent differently.
-    for spelling in (path, *(root / unicodedata.normalize(form, str(relative)) for form in ("NFC", "NFD"))):
-        if spelling.is_file():
-            return spelling
-    raise UserError(f"{where} names {name!r}, but {path} is missing. Restore the file, or mend the name.")
+    for spelling in (str(relative), *(unicodedata.normalize(form, str(relative)) for form in ("NFC", "NFD"))):
+        path = root / spelling
+        inside = any(path.resolve().is_relative_to(home.resolve()) for home in homes)
+        if re.match(r"\w:[/\\]|\w+://", name) or not inside:
+            raise UserError(
+                f"{where} names {name!r}, which is outside {root}. "
+                "Move the file in, and give its relative path."
+            )
+        if path.is_file():
+            return path
+    raise UserError(
+        f"{where} names {name!r}, but {root / relative} is missing. Restore the file, or mend the name."
+    )
