@@ -12,6 +12,7 @@ from typing import Any
 from ec2_jax import files
 
 Row = dict[str, Any]
+_LIBRARIES = ("jax", "mujoco", "torch")
 
 
 def arguments(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -30,7 +31,11 @@ class Record:
     def row(self, name: str, measure: Callable[..., Row], *inputs: Any) -> Row:
         if name not in self.rows:
             self.rows[name] = measure(*inputs)
-            versions = {each: importlib.metadata.version(each) for each in ("jax", "mujoco")}
+            versions = {
+                each.name: each.version
+                for name in _LIBRARIES
+                for each in importlib.metadata.distributions(name=name)
+            }
             machine = {"cores": os.cpu_count(), "python": platform.python_version(), **versions}
             rows = ",\n".join(f"{json.dumps(key)}: {json.dumps(row)}" for key, row in self.rows.items())
             files.write_text(self._path, f'{{"machine": {json.dumps(machine)}, "rows": {{\n{rows}\n}}}}\n')

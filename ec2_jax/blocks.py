@@ -25,6 +25,6 @@ def in_blocks(function: Callable[..., Any], size: int, *trees: Any, compiled: bo
         return jax.device_get(function(*jax.tree.map(lambda leaf: np.asarray(leaf)[rows], trees)))
 
     # Unless it is known to be `compiled`, the first block runs alone, so that only one thread compiles.
-    alone = [] if compiled else [run(0)]
+    alone = [] if compiled and count > size else [run(0)]
     results = [*alone, *_THREADS.map(run, range(size * len(alone), count, size))]
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)

@@ -43,5 +43,6 @@ def keep_compiled_programs() -> None:
     from jax.experimental.compilation_cache import compilation_cache
 
     if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         compilation_cache.set_cache_dir(str(cache_root() / "programs"))
         compilation_cache.reset_cache()  # JAX looks for a folder only once.

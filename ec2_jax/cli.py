@@ -4,8 +4,10 @@ import argparse
 import difflib
 import importlib
 import logging
+import os
 import re
 import runpy
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from ec2_jax.config import flatten, from_dict, to_dict
-from ec2_jax.errors import UserError
+from ec2_jax.errors import Preempted, UserError
 from ec2_jax.stages import configs
 
 # Found by path, never imported: a user's own `experiments` package may shadow ours.
@@ -26,6 +28,7 @@ _OVERRIDE = "--config."
 class Command(NamedTuple):
     schema: type
     help: str
+    spans_hosts: bool = False
 
 
 COMMANDS = {
@@ -33,41 +36,88 @@ COMMANDS = {
     "prepare": Command(
         configs.PrepareConfig, "Read your dataset, or record one in simulation, to WORKDIR/dataset."
     ),
-    "ec_game": Command(configs.GameConfig, "Train the speaker and listener alone."),
+    "ec_game": Command(configs.GameConfig, "Train the speaker and listener alone.", True),
     "pretrain": Command(
-        configs.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model."
+        configs.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model.", True
     ),
     "few_shot": Command(configs.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
-    "evaluate": Command(configs.EvaluateConfig, "Roll a policy out and score it."),
+    "evaluate": Command(configs.EvaluateConfig, "Roll a policy out and score it.", True),
+    "sweep": Command(configs.SweepConfig, "Run a grid of methods, tasks and seeds, and build its tables."),
+    "lcil": Command(configs.LcilConfig, "Run L-CIL's driving experiments."),
 }
 # Settings with a flag of their own.
-_PATH_FLAGS = {
+_OWN_FLAGS = {
     "source": ("--source", "LeRobot, RLDS, LOReL, robomimic or LIBERO data, or a folder of videos"),
     "data": ("--data", "a dataset to use in place of the embedded data; repeat it for several"),
     "model_path": ("--model", "a pre-trained model's folder (required)"),
     "policy_path": ("--policy", "an exported policy's folder (required)"),
+    "shard": ("--shard", "I/N: run only the Ith of N parts, from 0"),
+    "say": ("--say", "a sentence for the trained car to drive; the route goes to WORKDIR/route.png"),
+}
+_HOST_FLAGS: dict[str, dict[str, Any]] = {
+    "distributed": {
+        "action": "store_const",
+        "const": True,
+        "help": "join the hosts of a TPU pod or a Slurm job",
+    },
+    "coordinator": {"metavar": "HOST:PORT", "help": "elsewhere, the address at which host 0 listens"},
+    "hosts": {"metavar": "N", "type": int, "help": "how many hosts there are"},
+    "host": {"metavar": "I", "type": int, "help": "which this is, from 0"},
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments, overrides = _split_overrides(sys.argv[1:] if arguments is None else arguments)
     options = _parser().parse_args(arguments)
-    overrides |= {key: value for key in _PATH_FLAGS if (value := getattr(options, key, None))}
-    workdir = Path(options.workdir or f"runs/{options.command}").expanduser()
+    overrides |= {key: value for key in _OWN_FLAGS if (value := getattr(options, key, None))}
+    workdir = options.workdir or f"runs/{options.command}"
     _set_up_process()
+    handler = signal.signal(signal.SIGTERM, _preempt)
     try:
         config = load_config(options.command, options.config or options.command, overrides)
+        _set_up_devices(options)
         results = importlib.import_module(f"ec2_jax.stages.{options.command}").run(config, workdir)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command to resume.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
+    except Preempted as notice:
+        print(f"\nPreempted. {notice} Run the same command to resume.", file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
+    except Exception as error:
+        if not _spans_hosts(options):
+            raise
+        print(f"error: {error!r}. If a host has stopped, run the same command to resume.", file=sys.stderr)
+        os._exit(1)  # A plain exit would wait for hosts that are not coming.
+    finally:
+        signal.signal(signal.SIGTERM, handler)
     for name, value in results["summary"].items():
         print(f"{name}: {value:.3f}" if isinstance(value, float) else f"{name}: {value}")
     for protocol in results.get("protocols", ()):
         print(protocol)
-    print(f"Report: {workdir / 'report.html'}")
+    print(f"Report: {workdir.rstrip('/')}/report.html")
+    if results["summary"].get("failed"):
+        sys.exit(1)
+
+
+def _spans_hosts(options: argparse.Namespace) -> bool:
+    return any(getattr(options, key, None) is not None for key in _HOST_FLAGS)
+
+
+def _set_up_devices(options: argparse.Namespace) -> None:
+    # Not at the top: `--help` and a mistyped setting must not wait for JAX.
+    from ec2_jax import cache, hosts
+    from ec2_jax.training import mesh
+
+    cache.keep_compiled_programs()
+    if _spans_hosts(options):
+        given = options.coordinator, options.hosts, options.host
+        if None in given and given != (None,) * 3:
+            raise UserError("Give all of --coordinator, --hosts and --host, or --distributed alone.")
+        hosts.join(*given)
+    elif issubclass(COMMANDS[options.command].schema, configs.PretrainConfig):
+        mesh.offer_cores_as_devices()
 
 
 def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
@@ -94,11 +144,11 @@ def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
             close = difflib.get_close_matches(key, known, cutoff=0.4) or known
             raise UserError(f"{command} has no setting {key!r}. Did you mean one of: {', '.join(close)}?")
         if isinstance(known[key], tuple) and isinstance(value, str):
-            value = list(filter(None, [value] if key in _PATH_FLAGS else _split_list(value)))
+            value = list(filter(None, [value] if key in _OWN_FLAGS else _split_list(value)))
         merged.update_from_flattened_dict({key: value})
     for key in ("model_path", "policy_path"):
         if key in known and not merged[key]:
-            raise UserError(f"{command} needs {_PATH_FLAGS[key][0]} PATH.")
+            raise UserError(f"{command} needs {_OWN_FLAGS[key][0]} PATH.")
     return from_dict(schema, merged.to_dict())
 
 
@@ -125,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         keys = flatten(to_dict(command.schema()))
-        listed = ", ".join(key for key in keys if key not in _PATH_FLAGS)
+        listed = ", ".join(key for key in keys if key not in _OWN_FLAGS)
         epilog = f"Change a setting with --config.KEY=VALUE. Keys: {listed}."
         own = commands.add_parser(
             name, help=command.help, description=command.help, epilog=epilog, allow_abbrev=False
@@ -134,11 +184,17 @@ def _parser() -> argparse.ArgumentParser:
             "--config", metavar="FILE[:PRESET]", help=f"a config file or a shipped one, such as {name}:smoke"
         )
         own.add_argument("--workdir", metavar="DIR", help=f"where results go (default: runs/{name})")
-        for key, (flag, meaning) in _PATH_FLAGS.items():
+        for key, (flag, meaning) in _OWN_FLAGS.items():
             if key in keys:
                 action = "append" if isinstance(keys[key], tuple) else "store"
-                own.add_argument(flag, action=action, dest=key, metavar="PATH", help=meaning)
+                own.add_argument(flag, action=action, dest=key, metavar=flag[2:].upper(), help=meaning)
+        for key in _HOST_FLAGS if command.spans_hosts else ():
+            own.add_argument(f"--{key}", **_HOST_FLAGS[key])
     return parser
+
+
+def _preempt(*_: Any) -> None:
+    raise Preempted("Finished work is kept.")
 
 
 def _set_up_process() -> None:

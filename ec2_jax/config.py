@@ -45,6 +45,12 @@ def to_dict(config: Any) -> dict[str, Any]:
     return dataclasses.asdict(config)
 
 
+def recast(config: Any, cls: type[T], **changes: Any) -> T:
+    """Settings of another class, with the values that the two have in common."""
+    common = {field.name for field in dataclasses.fields(cls)} & vars(config).keys()  # type: ignore[arg-type]
+    return cls(**{name: getattr(config, name) for name in common} | changes)
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in tree.items():
@@ -138,6 +144,9 @@ class TrainingConfig:
     clip_norm: NonNegativeFloat = 1.0  # 0 turns clipping off.
     log_every: PositiveInt = 25  # Also the number of steps in one dispatch.
     checkpoint_every: PositiveInt = 500
+    # Of the matmuls' operands. `auto` is bfloat16 on accelerators and on CPUs that have it.
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    shard_parameters: bool = False  # Splits them and the optimiser's state between the devices.
 
 
 @settings
@@ -154,6 +163,20 @@ class PolicyConfig:
     gpt_scale: NonNegativeFloat = 1.0
     prompt_scale: NonNegativeFloat = 2.0
     video_noise: NonNegativeFloat = 0.3  # Added to whitened instruction videos while fitting.
+
+
+@settings
+class DriverConfig:
+    """L-CIL's networks, and its baselines'."""
+
+    word_size: PositiveInt = 32
+    context_size: PositiveInt = 32
+    hidden: tuple[PositiveInt, ...] = (128, 128)
+    reconstruction_weight: NonNegativeFloat = 0.1
+    freeze_encoder: bool = False  # From the point of its best reconstruction loss.
+    states_per_sentence: PositiveInt = 16  # In a batch. A sentence costs far more than a state.
+    position_waves: NonNegativeInt = 5  # Octaves of sines of the car's position, as further inputs.
+    attend: bool = True  # The state picks among the encoder's states. Otherwise it gets the last.
 
 
 @settings

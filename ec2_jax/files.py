@@ -1,6 +1,7 @@
 """Atomic writes, digests and versioned JSON."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -15,9 +16,14 @@ from ec2_jax.parallel import cores, map_ahead
 PathLike = str | os.PathLike[str]
 
 # Raising one of these needs a migration from the old version, and a test of it.
-FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 1, "config": 1, "results": 1}
+FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 1, "driver": 1, "config": 1, "results": 1}
 # The file that describes each kind of folder.
-MANIFESTS = {"dataset": "ec2_jax.json", "model": "model.json", "policy": "policy.json"}
+MANIFESTS = {
+    "dataset": "ec2_jax.json",
+    "model": "model.json",
+    "policy": "policy.json",
+    "driver": "driver.json",
+}
 
 
 @contextlib.contextmanager
@@ -95,6 +101,18 @@ def reading(path: PathLike, naming: bool = False) -> Iterator[None]:
         raise UserError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
 
 
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Names the file when a library that raises no `OSError` fails to write it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (ValueError, RuntimeError) as error:
+        cause = str(error).splitlines()[0][:300]
+        raise UserError(f"Cannot write {path}: {cause}. Check the free space, then run again.") from error
+
+
 def digest_value(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
@@ -104,11 +122,18 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
 
 
 def digest_files(paths: Iterable[Path]) -> str:
-    def digest(path: Path) -> str:
-        with path.open("rb") as file:
+    """Reads them once in a process, unless one changes."""
+    stats = ((path, path.stat()) for path in sorted(paths))
+    return _digest_files(tuple((path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in stats))
+
+
+@functools.lru_cache(maxsize=64)
+def _digest_files(stamped: tuple[tuple[Any, ...], ...]) -> str:
+    def digest(stamp: tuple[Any, ...]) -> str:
+        with stamp[0].open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    return digest_value(list(map_ahead(digest, sorted(paths), cores())))
+    return digest_value(list(map_ahead(digest, stamped, cores())))
 
 
 def digest_folder(folder: Path) -> str:

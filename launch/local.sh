@@ -6,16 +6,14 @@
 #   launch/local.sh install                   only installs
 #
 # PYTHON names the interpreter that makes .venv (3.11 to 3.13; default python3).
+# EC2_JAX_ACCELERATOR names one of JAX's extras to install as well: tpu, cuda12 or cuda13.
 set -euo pipefail
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=launch/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 venv=$root/.venv
 python=${PYTHON:-python3}
-
-fail() {
-  echo "error: $*" >&2
-  exit 1
-}
+accelerator=${EC2_JAX_ACCELERATOR:-}
 
 apt_install() {
   local sudo=()
@@ -40,7 +38,7 @@ install_gl() {
 
 install_project() {
   local wanted
-  wanted=$(echo "$root" | cat - "$root"/{setup.cfg,pyproject.toml,launch/pins.txt} | cksum)
+  wanted=$(echo "$root$accelerator" | cat - "$root"/{setup.cfg,pyproject.toml,launch/pins.txt} | cksum)
   [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]] || return 0
 
   install_gl
@@ -53,7 +51,8 @@ install_project() {
   "$venv/bin/python" -m pip install --quiet uv >&2
   # uv, because it installs in seconds what takes pip minutes.
   (cd "$root" && "$venv/bin/python" -m uv pip install --quiet --compile-bytecode \
-    --python "$venv/bin/python" --constraints launch/pins.txt --editable '.[dev]') >&2
+    --python "$venv/bin/python" --constraints launch/pins.txt --editable '.[dev]' \
+    ${accelerator:+"jax[$accelerator]"}) >&2
   echo "$wanted" >"$venv/installed"
 }
 
@@ -68,6 +67,7 @@ case ${1:-} in
     python -m ruff format --check .
     python -m mypy
     lint-imports --no-cache
+    shellcheck launch/*.sh .ci/run
     exec python -m pytest --numprocesses 2 --dist loadgroup "$@"
     ;;
   *) exec "$venv/bin/python" -P -c 'from ec2_jax.cli import main; main()' "${@:---help}" ;;

@@ -3,10 +3,14 @@ import os
 # Before MuJoCo or TFDS is imported. Commands run in subprocesses get MUJOCO_GL unset again.
 os.environ.setdefault("MUJOCO_GL", "egl")
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["JAX_NUM_CPU_DEVICES"] = (
+    "1"  # Or the first command to run in this process would choose for the rest.
+)
 
 import hypothesis
 import pytest
 
+from ec2_jax.cache import keep_compiled_programs
 from tests.support import run_command
 
 hypothesis.settings.register_profile(
@@ -25,8 +29,11 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
+    # One for all the test processes, so that each recording and program is made once.
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     os.environ["EC2_JAX_CACHE"] = str(folder)
+    keep_compiled_programs()
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,28 @@ def run_python(*arguments, cwd=None, check=True, **extra):
     done = subprocess.run(command, cwd=cwd, env=environment(**extra), capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def start_python(*arguments, **extra):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment(**extra), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def finish(process):
+    """Its status and output."""
+    try:
+        output = process.communicate(timeout=240)[0]
+    finally:
+        process.kill()
+    print(output)
+    return process.returncode, output
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 def run_command(name, *arguments, **options):

@@ -2,14 +2,22 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.test_util import check_grads
 
 from ec2_jax.config import SIZES
 from ec2_jax.methods.ec2 import EC2
-from ec2_jax.models.channel import GREEDY, gumbel_channel
+from ec2_jax.methods.game import draw
+from ec2_jax.models import winograd
+from ec2_jax.models.affine import Affine, Dense
+from ec2_jax.models.channel import GREEDY, Channel
 from ec2_jax.models.gpt import GPT
+from ec2_jax.models.gru import gru
 from ec2_jax.models.prompts import TextPrompt
 from tests.support import TINY, random_batch
 
@@ -29,6 +37,10 @@ def ec2(config=TINY):
     method = EC2(config, tuple(range(10)))
     init = jax.jit(functools.partial(method.init, method="loss"))
     return method, roughened(init(KEY, random_batch(config), KEY, 0.0))
+
+
+def gumbel_channel(key, shape, *settings):
+    return Channel(jax.random.gumbel(key, shape), *settings)
 
 
 @pytest.fixture(scope="module")
@@ -63,17 +75,64 @@ def test_sizes_are_the_papers(size, millions):
 
 
 @pytest.mark.parametrize("channel", [GREEDY, gumbel_channel(KEY, (4, 3, 12), 2.0, False)])
-def test_cached_speaking_equals_running_the_whole_prefix_for_each_token(channel):
+def test_cached_speaking_and_its_gradient_equal_running_the_whole_prefix_for_each_token(channel):
     method, variables = ec2()
-    bound = method.bind(variables)
-    speaker, clips = bound.speaker, random_batch().clips
-    video = speaker.encoder(clips).reshape(4, 3, -1)
-    inputs, logits, previous = [], [], 0
-    for position in range(3):
-        inputs.append(previous + video[:, position] + speaker.positions[position])
-        logits.append(4 * speaker.readout(speaker.gpt(np.stack(inputs, 1))[0][:, -1]))
-        previous = speaker.embedding(channel(logits[-1], position))
-    close(speaker(clips, channel).logits, np.stack(logits, 1))
+    clips, weights = random_batch().clips, RNG.normal(size=(4, 3, 12))
+
+    def plain(method):
+        speaker = method.speaker
+        video, (readout, embedding) = (
+            speaker.encoder(clips).reshape(4, 3, -1),
+            (speaker.readout(), speaker.embedding()),
+        )
+        inputs, logits, previous = [], [], 0
+        for position in range(3):
+            inputs.append(previous + video[:, position] + speaker.positions[position])
+            logits.append(4 * (speaker.gpt(jnp.stack(inputs, 1))[0][:, -1] @ readout.kernel + readout.bias))
+            previous = channel(logits[-1], position) @ embedding.kernel
+        return jnp.stack(logits, 1)
+
+    def outputs(speak):
+        def loss(params):
+            logits = method.apply({**variables, "params": params}, method=speak)
+            return (logits * weights).mean(), logits
+
+        return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+
+    jax.tree.map(close, outputs(lambda method: method.speaker(clips, channel).logits), outputs(plain))
+
+
+def test_the_linear_layers_own_gradients_equal_jaxs():
+    x, kernel, bias = RNG.normal(size=(5, 3, 4)), RNG.normal(size=(5, 7)), RNG.normal(size=7)
+    forms = (
+        lambda x, kernel, bias: x.T @ kernel + bias,
+        lambda x, kernel, bias: Affine(kernel, bias)(x).T,
+        lambda x, kernel, bias: Dense(7).apply({"params": {"kernel": kernel, "bias": bias}}, x.T),
+    )
+    plain, *ours = (
+        jax.jit(jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1, 2)))(x, kernel, bias) for f in forms
+    )
+    for gradients in ours:
+        jax.tree.map(close, gradients, plain)
+
+
+def test_padding_leaves_a_grus_state_alone_and_its_gradient_is_right():
+    recurrent, hidden, gates = (
+        0.5 * RNG.normal(size=s).astype(np.float32) for s in ((3, 9), (3, 2), (9, 5, 2))
+    )
+    valid = np.arange(5)[:, None] < [5, 3]
+    close(gru(recurrent, hidden, gates, valid)[0][:, 1], gru(recurrent, hidden, gates[:, :3])[0][:, 1])
+    check_grads(jax.jit(lambda *a: gru(*a, valid)), (recurrent, hidden, gates), 1, ["rev"], eps=1e-2)
+
+
+@settings(max_examples=5)
+@given(height=st.integers(1, 9), width=st.integers(1, 9))
+def test_winograd_equals_the_plain_convolution(height, width):
+    x, kernel = (RNG.normal(size=shape).astype(np.float32) for shape in ((2, height, width, 3), (3, 3, 3, 5)))
+    plain = jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    close(jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel)), plain)
 
 
 def test_channel_samples_follow_the_softmax():
@@ -116,7 +175,11 @@ def test_gradients_reach_the_speaker_and_the_one_shared_gpt(changes, progress):
 
 def test_the_channel_is_soft_at_first_and_discrete_at_last():
     method, variables = ec2()
-    play = jax.jit(lambda progress: method.apply(variables, random_batch(), KEY, progress, method="play"))
+    play = jax.jit(
+        lambda progress: method.apply(
+            variables, random_batch(), draw(TINY, random_batch().clips, KEY), progress, method="play"
+        )
+    )
     assert len(np.unique(play(0.0)[0].symbols)) > 100
     assert set(np.unique(play(0.99)[0].symbols)) == {0, 1}
 

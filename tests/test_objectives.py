@@ -12,6 +12,7 @@ from ec2_jax.objectives.game import (
     candidate_scores,
     game_loss,
     inverse_square_score,
+    shuffle_frames,
     temporal_decoys,
 )
 from ec2_jax.objectives.imitation import l1_loss, likelihood_loss
@@ -43,7 +44,7 @@ def test_a_perfect_match_in_half_precision_has_a_finite_score_and_gradient():
 def test_decoys_reorder_the_target_and_are_masked_when_they_equal_it():
     clips = np.tile(np.arange(3.0)[:, None], (200, 1, 1))
     clips[0] = 7  # A still clip.
-    decoys, valid = map(np.asarray, temporal_decoys(jax.random.key(0), clips))
+    decoys, valid = map(np.asarray, temporal_decoys(clips, shuffle_frames(jax.random.key(0), clips)))
     assert np.array_equal(decoys[:, 0], clips[:, ::-1])
     assert np.array_equal(np.sort(decoys[:, 1], axis=1), clips)
     assert not valid[0].any()

@@ -168,3 +168,15 @@ def test_diverging_physics_is_an_error():
     mujoco.set_mju_user_warning(lambda message: None)
     with pytest.raises(NonFiniteError, match="physics of hammer"):
         simulation.step(np.zeros(4, np.float32))
+
+
+@pytest.mark.parametrize("task", ["hammer", "drawer-open", "push", "window-open"])
+def test_reusing_the_backdrop_changes_no_pixel(task):
+    one, other = (begin(Setup(task, "left", 64), Start(Purpose.CORPUS, 0, index)) for index in (0, 1))
+    one.render(), other.render()
+    expert = other.expert()
+    for step in range(40):
+        other.step(expert(step))
+    reused, had_backdrop = other.render(), other._backdrop is not None
+    other._backdrop = None
+    assert np.array_equal(reused, other.render()) and had_backdrop == (task != "window-open")

@@ -1,18 +1,23 @@
 import dataclasses
+import functools
 import json
 import signal
 import struct
 
+import jax
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from ec2_jax.config import ModelConfig, TrainingConfig
 from ec2_jax.errors import NonFiniteError
+from ec2_jax.policy.model import build_method
 from ec2_jax.policy.tensors import load_tree
+from ec2_jax.training import mesh, steps
 from ec2_jax.training.loop import Monitor, train
 from ec2_jax.training.metrics import read_metrics
 from tests import toy_run
-from tests.support import assert_same_trees, run_python
+from tests.support import assert_same_trees, finish, free_address, random_batch, run_python, start_python
 
 
 def run_toy(folder, *arguments, devices=1, check=True):
@@ -22,15 +27,15 @@ def run_toy(folder, *arguments, devices=1, check=True):
 
 
 def board_steps(folder):
-    steps = []
+    found = []
     for path in (folder / "tensorboard").iterdir():
         records = path.read_bytes()
         while records:
             (length,) = struct.unpack("<Q", records[:8])
             event = Event.FromString(records[12 : 12 + length])
-            steps += [event.step for value in event.summary.value if value.tag == "loss"]
+            found += [event.step for value in event.summary.value if value.tag == "loss"]
             records = records[16 + length :]
-    return steps
+    return found
 
 
 def test_kill_resume_kill_resume_equals_an_unbroken_run(tmp_path):
@@ -50,12 +55,65 @@ def test_kill_resume_kill_resume_equals_an_unbroken_run(tmp_path):
     assert position["batches"] == 40
 
 
-def test_four_simulated_devices_train_ec2_as_one_does_and_their_checkpoint_opens_on_one(tmp_path):
-    run_toy(tmp_path / "four", "ec2", devices=4)
-    toy_run.fit(tmp_path / "one", toy_run.EC2)
-    for one, four in zip(read_metrics(tmp_path / "one"), read_metrics(tmp_path / "four"), strict=True):
-        assert four == pytest.approx(one, rel=1e-3)
-    assert_same_trees(toy_run.fit(tmp_path / "four", toy_run.EC2), load_tree(tmp_path / "four/variables"))
+def test_sigterm_saves_between_checkpoints_and_another_device_count_carries_on(tmp_path):
+    stopped = run_toy(tmp_path / "stopped", "regression", 14, signal.SIGTERM.value, devices=4, check=False)
+    assert "Toy is saved at step 16" in stopped.stderr
+    assert [path.name for path in (tmp_path / "stopped/checkpoints").iterdir()] == ["16"]
+    resumed, unbroken = (toy_run.fit(tmp_path / name, toy_run.REGRESSION) for name in ("stopped", "unbroken"))
+    assert_close_runs(tmp_path / "stopped", tmp_path / "unbroken", resumed, unbroken)
+
+
+def test_eight_simulated_devices_and_two_hosts_train_ec2_as_one_device_does(tmp_path):
+    run_toy(tmp_path / "eight", "ec2", devices=8)
+    address = free_address()
+    hosts = [
+        start_python(
+            "-m",
+            "tests.toy_run",
+            tmp_path / "hosts",
+            "sharded",
+            HOST=f"{address} 2 {index}",
+            JAX_NUM_CPU_DEVICES="2",
+        )
+        for index in (0, 1)
+    ]
+    assert [finish(host)[0] for host in hosts] == [0, 0]
+    assert {"ocdbt.process_0", "ocdbt.process_1"} <= {path.name for path in (tmp_path / "hosts").rglob("*")}
+    expected = toy_run.fit(tmp_path / "one", toy_run.EC2)
+    for name in ("eight", "hosts"):
+        variables = load_tree(tmp_path / name / "variables")
+        assert_close_runs(tmp_path / name, tmp_path / "one", variables, expected)
+        assert_same_trees(toy_run.fit(tmp_path / name, toy_run.EC2), variables)  # Its checkpoint, on one.
+
+
+def assert_close_runs(folder, other, variables, expected):
+    for row, its_twin in zip(read_metrics(folder), read_metrics(other), strict=True):
+        assert row == pytest.approx(its_twin, rel=1e-3)
+    gaps = np.concatenate(
+        [np.abs(x).ravel() for x in jax.tree.leaves(jax.tree.map(np.subtract, variables, expected))]
+    )
+    # Adam magnifies rounding where the true gradient is zero, as it is for the keys' biases.
+    assert np.quantile(gaps, 0.99) < 1e-5 and gaps.max() < 2e-3
+
+
+def test_bfloat16_changes_the_losses_by_under_two_percent(tmp_path):
+    module, sample, config = toy_run.EC2
+    for precision in ("float32", "bfloat16"):
+        toy_run.fit(tmp_path / precision, (module, sample, dataclasses.replace(config, precision=precision)))
+    exact, rounded = (
+        [row["loss"] for row in read_metrics(tmp_path / name)] for name in ("float32", "bfloat16")
+    )
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.02)
+
+
+def test_the_base_models_step_lowers_for_tpu_and_cuda():
+    model, config = ModelConfig(size="base"), TrainingConfig(batch_size=256, precision="bfloat16")
+    module, batch, key = build_method(model, range(20)), random_batch(model, 256), jax.random.key(0)
+    state = jax.eval_shape(functools.partial(steps.initial_state, module, config), {}, batch, key)
+    step = jax.jit(functools.partial(steps.advance, module, config, mesh.placement(256, 0, False)))
+    batches = jax.tree.map(lambda leaf: leaf[None], batch)
+    exported = jax.export.export(step, platforms=("tpu", "cuda"))(state, batches, np.arange(1), key)
+    assert exported.platforms == ("tpu", "cuda") and "512x2048xbf16" in exported.mlir_module()
 
 
 def test_a_nan_is_an_error_and_reaches_no_checkpoint(tmp_path):

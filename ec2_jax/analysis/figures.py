@@ -22,7 +22,7 @@ def curves(rows: Sequence[Mapping[str, float]]) -> Media:
         axes = figure.add_subplot(lines, _COLUMNS, index, title=name.replace("_", " "), xlabel="step")
         axes.plot(steps, values, marker="." if len(steps) < 30 else "")
         axes.spines[["top", "right"]].set_visible(False)
-    return _png(figure)
+    return png(figure)
 
 
 def success_bars(counts: Mapping[str, Mapping[str, tuple[int, int]]]) -> Media:
@@ -39,10 +39,10 @@ def success_bars(counts: Mapping[str, Mapping[str, tuple[int, int]]]) -> Media:
         axes.set_xticks(places, list(tasks), rotation=90 if len(tasks) > 6 else 0)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
-def _png(figure: Figure) -> Media:
+def png(figure: Figure) -> Media:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
     return Media("image/png", buffer.getvalue())

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ec2_jax.data.batches import ClipSampler
-from ec2_jax.objectives.game import inverse_square_score, temporal_decoys
+from ec2_jax.objectives.game import inverse_square_score, shuffle_frames, temporal_decoys
 
 Apply = Callable[..., Any]  # Calls one of the method's functions by name.
 
@@ -59,7 +59,9 @@ def _embed(apply: Apply, sampler: ClipSampler, chosen: np.ndarray, rng: np.rando
     blocks = []
     for first in range(0, len(chosen), _BLOCK):
         clips = sampler.gather(rng, np.resize(chosen[first : first + _BLOCK], _BLOCK)).clips
-        decoys = jax.jit(temporal_decoys)(jax.random.key(rng.integers(2**31)), clips)
+        decoys = jax.jit(temporal_decoys)(
+            clips, jax.jit(shuffle_frames)(jax.random.key(rng.integers(2**31)), clips)
+        )
         message = apply("speak", clips)
         # One-hot from the token ids, so that nothing but the ids can reach the listener.
         symbols = np.eye(message.symbols.shape[-1], dtype=np.float32)[np.asarray(message.symbols).argmax(-1)]

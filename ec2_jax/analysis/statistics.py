@@ -1,8 +1,12 @@
-"""Intervals."""
+"""Intervals and tests."""
 
 import math
 
+import numpy as np
+from jaxtyping import Float
+
 _Z = 1.959964  # 95%, two-sided.
+_RESAMPLES = 5000
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -10,3 +14,17 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return (centre - spread if successes else 0.0), (centre + spread if successes < trials else 1.0)
+
+
+def paired_p_value(one: np.ndarray, other: np.ndarray) -> float:
+    """Of a two-sided paired t-test. Samples that never differ give 1."""
+    from scipy import stats  # Not at the top: it takes half a second, and few commands need it.
+
+    return float(stats.ttest_rel(one, other).pvalue) if np.any(one != other) else 1.0
+
+
+def stratified_interval(scores: Float[np.ndarray, "stratum run"]) -> tuple[float, float]:
+    """The 95% percentile bootstrap of the mean, redrawing the runs within each stratum."""
+    draws = np.random.default_rng(0).integers(scores.shape[1], size=(_RESAMPLES, *scores.shape))
+    low, high = np.quantile(np.take_along_axis(scores[None], draws, 2).mean((1, 2)), [0.025, 0.975])
+    return float(low), float(high)

@@ -11,6 +11,8 @@ from ec2_jax.data.features import Clip
 from ec2_jax.data.tokenizer import PADDING, Tokenizer
 from ec2_jax.data.video import spanning_indices
 
+_STRETCH = 16
+
 
 class Batch(NamedTuple):
     clips: Float[Any, "batch time latent"]  # Frames that span each clip, for the game.
@@ -46,6 +48,7 @@ class ClipSampler:
         self._tasks = np.unique([clip.task for clip in clips], return_inverse=True)[1]
         cameras = np.unique([f"{clip.dataset} {clip.camera}" for clip in clips], return_inverse=True)[1]
         self.by_camera = [np.flatnonzero(cameras == camera) for camera in range(cameras.max() + 1)]
+        self._by_task = [each[np.argsort(self._tasks[each], kind="stable")] for each in self.by_camera]
         datasets = np.array([clip.dataset for clip in clips])
         chances = np.array(weights)[datasets] / np.bincount(datasets)[datasets] if weights else None
         self._shares = np.bincount(cameras, chances) / np.bincount(cameras, chances).sum()
@@ -58,20 +61,30 @@ class ClipSampler:
             tokens, ((0, 1), (0, 0)), constant_values=PADDING
         )  # The last row is no sentence.
 
-    def sample(self, rng: np.random.Generator, size: int) -> Batch:
+    def sample(self, rng: np.random.Generator, size: int, rows: range | None = None) -> Batch:
         """A training batch from one dataset and camera: clips of two are told apart at a glance."""
-        members = self.by_camera[rng.choice(len(self._shares), p=self._shares)]
+        members = self._by_task[rng.choice(len(self._shares), p=self._shares)]
+        # First some stretches of them, so that a step costs the same however many there are.
+        stretches = -(-len(members) // _STRETCH)
+        places = _STRETCH * rng.choice(stretches, (min(stretches, size), 1), replace=False) + np.arange(
+            _STRETCH
+        )
+        members = members[(places[places < len(members)] + rng.integers(len(members))) % len(members)]
         # Shuffled within each task, cut into runs, and the runs shuffled: no clip comes twice.
         members = rng.permutation(members)
         members = members[np.argsort(self._tasks[members], kind="stable")]
         runs = (np.arange(len(members)) + rng.integers(len(members))) // self._config.related_clips
         order = np.argsort(rng.random(runs[-1] + 1)[runs], kind="stable")
-        return self.gather(rng, np.resize(members[order], size), jitter=True)
+        return self.gather(rng, np.resize(members[order], size), jitter=True, rows=rows)
 
     def gather(
-        self, rng: np.random.Generator, chosen: Int[np.ndarray, "batch"], jitter: bool = False
+        self,
+        rng: np.random.Generator,
+        chosen: Int[np.ndarray, "batch"],
+        jitter: bool = False,
+        rows: range | None = None,
     ) -> Batch:
-        """The chosen clips, each with a random crop and one of its sentences."""
+        """The chosen clips, each with a random crop and one of its sentences. Only `rows` are read."""
         config, size = self._config, len(chosen)
         first_rows, lengths, strides = (
             a[chosen, None] for a in (self._first_rows, self._lengths, self._strides)
@@ -94,11 +107,12 @@ class ClipSampler:
         sentences = np.where(
             counts, self._first_sentences[chosen] + rng.integers(0, np.maximum(counts, 1)), -1
         )
+        own = slice(None) if rows is None else slice(rows.start, rows.stop)
         return Batch(
-            clips=self._latents[first_rows + spanning],
-            content=self._content[chosen],
-            windows=self._latents[first_rows + np.clip(times, 0, lengths - 1)],
-            valid=(times >= 0) & (times < lengths),
-            crop_starts=crop_starts.astype(np.int32),
-            tokens=self._tokens[sentences],
+            clips=self._latents[(first_rows + spanning)[own]],
+            content=self._content[chosen[own]],
+            windows=self._latents[(first_rows + np.clip(times, 0, lengths - 1))[own]],
+            valid=((times >= 0) & (times < lengths))[own],
+            crop_starts=crop_starts[own].astype(np.int32),
+            tokens=self._tokens[sentences[own]],
         )

@@ -15,6 +15,7 @@ from ec2_jax.data.episodes import Episode
 
 _FRAMES_PER_CALL = 128
 _ROWS_PER_PASS = 8192
+_WHITENING_ROWS = 2**16  # More frames than this are thinned evenly.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +120,7 @@ class Whitening(NamedTuple):
 def fit_whitening(features: Features, size: int) -> Whitening:
     """The leading principal components of the clips' frames, each scaled to unit variance."""
     rows = np.concatenate([clip.rows for clip in features.clips])
+    rows = rows[:: -(-len(rows) // _WHITENING_ROWS)]
     width = features.rows.shape[1]
     total, products = np.zeros(width), np.zeros((width, width))
     for first in range(0, len(rows), _ROWS_PER_PASS):
@@ -137,8 +139,9 @@ def fit_whitening(features: Features, size: int) -> Whitening:
 
 def write_latents(path: Path, features: Features, whitening: Whitening) -> None:
     shape = (features.rows.shape[0], whitening.projection.shape[1])
-    latents = np.lib.format.open_memmap(path, "w+", np.float32, shape)
-    for first in range(0, len(latents), _ROWS_PER_PASS):
-        rows = np.arange(first, min(first + _ROWS_PER_PASS, len(latents)))
-        latents[rows] = whitening(features.rows[rows])
-    latents.flush()
+    # Not through a memory map, where a full disk ends the process without a word.
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for first in range(0, shape[0], _ROWS_PER_PASS):
+            rows = np.arange(first, min(first + _ROWS_PER_PASS, shape[0]))
+            file.write(whitening(features.rows[rows]).astype("<f4").tobytes())

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files
+from ec2_jax import files, remote
 from ec2_jax.config import ReaderConfig, from_dict
 from ec2_jax.data import hub
 from ec2_jax.data.rlds import Dataset
@@ -23,7 +23,7 @@ def open_dataset(path: files.PathLike, **reader: Any) -> Episodes:
     options = {
         name: [value] if name in lists and isinstance(value, str) else value for name, value in reader.items()
     }
-    if not options and (Path(path).expanduser() / files.MANIFESTS["dataset"]).is_file():
+    if not options and (remote.local(path) / files.MANIFESTS["dataset"]).is_file():
         return Dataset(_local(path))
     return open_source(path, from_dict(ReaderConfig, options))
 
@@ -36,7 +36,7 @@ def open_source(name: files.PathLike, config: ReaderConfig) -> Source:
 
 
 def _local(name: files.PathLike) -> Path:
-    path = Path(name).expanduser()
+    path = remote.local(name)
     if path.exists():
         return path.absolute()
     # With a folder of that name here, it is a mistyped path, and no business of the Hub's.

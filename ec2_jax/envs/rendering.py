@@ -1,7 +1,7 @@
 """Frames from MuJoCo's rasteriser, with shadows, reflections and multisampling off."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -23,6 +23,13 @@ def gl_context() -> Any:
     return context
 
 
+class Layer(NamedTuple):
+    """Bottom row first, as OpenGL gives it."""
+
+    pixels: UInt8[np.ndarray, "size size 3"]
+    depth: Float[np.ndarray, "size size"]
+
+
 class Renderer:
     """Draws one model from joint positions alone, so that looking never disturbs the physics."""
 
@@ -40,18 +47,44 @@ class Renderer:
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self._options = mujoco.MjvOption()
         self._options.sitegroup[:] = False  # Upstream's sites include the goal markers.
+        self._fixed = model.body_weldid[model.geom_bodyid] == 0
+        every = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, self._data, self._options, None, mujoco.MjvCamera(), every, self._scene)
+        self._has_glass = any(geom.rgba[3] < 1 for geom in self._scene.geoms[: self._scene.ngeom])
+
+    def backdrop(self, camera: Camera) -> Layer | None:
+        """What no joint moves, for `render` to reuse. None if there is glass, which blends with the rest."""
+        if self._has_glass:
+            return None
+        self._compose(self._model.qpos0, camera, None, ~self._fixed)
+        return self._draw(sky=True)
 
     def render(
-        self, qpos: Float[np.ndarray, "joint"], camera: Camera, marker: Float[np.ndarray, "3"] | None
+        self,
+        qpos: Float[np.ndarray, "joint"],
+        camera: Camera,
+        marker: Float[np.ndarray, "3"] | None,
+        backdrop: Layer | None = None,
     ) -> UInt8[np.ndarray, "size size 3"]:
+        self._compose(qpos, camera, marker, self._fixed & bool(backdrop))
+        pixels, depth = self._draw(sky=not backdrop)
+        if backdrop:
+            near, pixels = pixels, backdrop.pixels.copy()
+            nearer = np.nonzero(depth < backdrop.depth)
+            pixels[nearer] = near[nearer]
+        return pixels[::-1].copy()
+
+    def _compose(
+        self, qpos: np.ndarray, camera: Camera, marker: np.ndarray | None, hidden: np.ndarray
+    ) -> None:
         model, data, scene = self._model, self._data, self._scene
         data.qpos[:] = qpos
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_camlight(model, data)
 
-        view, planes = _view(camera)
-        model.geom_group[self._out_of_view(camera, planes)] = _HIDDEN_GROUP
+        view, planes = free_camera(camera)
+        model.geom_group[self._out_of_view(camera, planes) | hidden] = _HIDDEN_GROUP
         for body in camera.sees_through:
             model.geom_group[model.geom_bodyid == model.body(body).id] = _HIDDEN_GROUP
         mujoco.mjv_updateScene(model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
@@ -63,12 +96,15 @@ class Renderer:
             )
             scene.ngeom += 1
 
-        pixels = np.empty((self._size, self._size, 3), np.uint8)
-        viewport = mujoco.MjrRect(0, 0, self._size, self._size)
+    def _draw(self, sky: bool) -> Layer:
+        size = self._size
+        layer = Layer(np.empty((size, size, 3), np.uint8), np.empty((size, size), np.float32))
+        viewport = mujoco.MjrRect(0, 0, size, size)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = sky
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        mujoco.mjr_render(viewport, scene, self._context)
-        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
-        return pixels[::-1].copy()
+        mujoco.mjr_render(viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(*layer, viewport, self._context)
+        return layer
 
     def _out_of_view(self, camera: Camera, planes: Float[np.ndarray, "4 3"]) -> np.ndarray:
         """Meshes wholly outside the view. Most of the robot is, and its faces cost half a frame."""
@@ -80,7 +116,7 @@ class Renderer:
 
 
 @functools.cache
-def _view(camera: Camera) -> tuple[mujoco.MjvCamera, Float[np.ndarray, "4 3"]]:
+def free_camera(camera: Camera) -> tuple[mujoco.MjvCamera, Float[np.ndarray, "4 3"]]:
     """The camera in MuJoCo's terms, and the inward normals of its four sides."""
     right, up, forward = camera.axes
     view = mujoco.MjvCamera()

@@ -26,6 +26,11 @@ class Suite:
     simulation: str
     device_task: str
 
+    @property
+    def key(self) -> str:
+        """Its name within other names."""
+        return self.name.split()[-1].lower()
+
     def protocol(self, config: EvaluationConfig) -> Protocol:
         horizon, rule = self.protocols[config.protocol]
         return Protocol(config.horizon or horizon, config.rule or rule)

@@ -1,11 +1,11 @@
 """What every pre-training method supplies."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from ec2_jax.config import ModelConfig
+from ec2_jax.config import Modality, ModelConfig
 from ec2_jax.data.batches import Batch
 
 Metrics = dict[str, Float[Array, ""]]
@@ -16,6 +16,7 @@ class Method(nn.Module):
 
     config: ModelConfig
     vocabulary: tuple[int, ...]  # The text tokens that the corpus uses, sorted.
+    modalities: ClassVar[tuple[Modality, ...]] = ("text", "video")  # The instructions that it can read.
 
     def loss(
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]

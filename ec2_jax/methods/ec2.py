@@ -1,5 +1,7 @@
 """EC²: the game and trajectory completion, trained jointly on one GPT (section 3.3)."""
 
+from typing import Any
+
 import chex
 import jax
 from jaxtyping import Array, Bool, Float, Int, Key
@@ -7,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from ec2_jax.data.batches import Batch
 from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.methods.base import Metrics
-from ec2_jax.methods.game import Game
+from ec2_jax.methods.game import Game, draw
 from ec2_jax.models.channel import Message
 from ec2_jax.models.completer import Completer
 from ec2_jax.models.gpt import Cache
@@ -15,6 +17,14 @@ from ec2_jax.models.prompts import MessagePrompt, Prompt, TextPrompt
 from ec2_jax.objectives.completion import completion_loss, crop
 
 Kept = Bool[Array, "batch visible"] | bool  # Which visible frames the GPT is shown.
+
+
+def _every_other(tree: Any, first: int) -> Any:
+    def take(x: Array) -> Array:
+        # A reshape leaves each example on its device, which a strided slice does not.
+        return x[first::2] if len(x) % 2 else x.reshape(-1, 2, *x.shape[1:])[:, first]
+
+    return jax.tree.map(take, tree)
 
 
 class EC2(Game):
@@ -28,13 +38,10 @@ class EC2(Game):
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
         config = self.config
-        game_key, dropout_key = jax.random.split(key)
-        message, metrics = self.play(batch, game_key, progress)
-        kept = jax.random.bernoulli(
-            dropout_key, 1 - config.frame_dropout, (len(batch.valid), config.visible_frames)
-        )
+        draws = draw(config, batch.clips, key)
+        message, metrics = self.play(batch, draws, progress)
         # Each language completes half the batch: the same loss in expectation, at half the cost.
-        even, odd = (jax.tree.map(lambda x, i=i: x[i::2], (batch, kept, message)) for i in (0, 1))
+        even, odd = (_every_other((batch, draws.kept, message), first) for first in (0, 1))
         emergent, natural = self.emergent_loss(*even), self.natural_loss(*odd[:2])
         total = metrics["game_loss"] + config.completion_weight * (emergent + natural)
         return total, {**metrics, "emergent_completion": emergent, "natural_completion": natural}

@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ec2_jax.config import ModelConfig
+from ec2_jax.config import Modality, ModelConfig
 from ec2_jax.errors import UserError
 from ec2_jax.methods.base import Method
 
 # Each role's base class and built-in choices.
 _ROLES = {
-    "method": ("methods.base:Method", {"ec2": "methods.ec2:EC2", "game": "methods.game:Game"}),
+    "method": (
+        "methods.base:Method",
+        {"ec2": "methods.ec2:EC2", "game": "methods.game:Game", "lcil": "methods.lcil:LCIL"},
+    ),
     "speaker": ("models.speaker:Speaker", {"gpt": "models.speaker:GPTSpeaker"}),
     "listener": (
         "models.listener:Listener",
@@ -38,9 +41,15 @@ def resolve(config: ModelConfig, role: str) -> Any:
     return found
 
 
-def check_carries_policy(config: ModelConfig) -> None:
-    if resolve(config, "method").encode_instruction is Method.encode_instruction:
+def check_carries_policy(config: ModelConfig, *modalities: Modality) -> None:
+    method = resolve(config, "method")
+    if method.encode_instruction is Method.encode_instruction:
         raise UserError(f"The method {config.method!r} cannot carry a policy. Train a model with `pretrain`.")
+    for modality in set(modalities).difference(method.modalities):
+        raise UserError(
+            f"The method {config.method!r} cannot read {modality}. "
+            f"Use `few_shot` with instruction={method.modalities[0]}."
+        )
 
 
 def user_sources(config: ModelConfig) -> dict[str, Path]:

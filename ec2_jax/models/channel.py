@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
 
 
 class Message(NamedTuple):
@@ -27,20 +27,18 @@ class Channel(NamedTuple):
         self, logits: Float[Array, "*axes vocab"], position: Int[Array, ""] | slice = slice(None)
     ) -> Float[Array, "*axes vocab"]:
         """Takes a whole message's logits, or those at one `position`."""
-        if self.noise is not None:
-            logits += self.noise[:, position]
-        soft = jax.nn.softmax(logits / self.temperature)
-        one_hot = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
+        return self.choose(logits if self.noise is None else logits + self.noise[:, position], axis=-1)
+
+    def choose(self, noisy: Float[Array, "*axes"], axis: int) -> Float[Array, "*axes"]:
+        """Takes logits that already have their noise, with the vocabulary along `axis`."""
+        soft = jax.nn.softmax(noisy / self.temperature, axis)
+        one_hot = jax.lax.cond(
+            self.straight_through,
+            lambda x: jax.nn.one_hot(x.argmax(axis), x.shape[axis], axis=axis),
+            jnp.zeros_like,  # An argmax is slow, and most steps have no use for it.
+            jax.lax.stop_gradient(noisy),
+        )
         return jnp.where(self.straight_through, one_hot + (soft - jax.lax.stop_gradient(soft)), soft)
 
 
 GREEDY = Channel(noise=None, temperature=1.0, straight_through=True)
-
-
-def gumbel_channel(
-    key: Key[Array, ""],
-    shape: tuple[int, int, int],
-    temperature: Float[Array, ""] | float,
-    straight_through: Bool[Array, ""] | bool,
-) -> Channel:
-    return Channel(jax.random.gumbel(key, shape), temperature, straight_through)

@@ -34,10 +34,8 @@ class Completer(nn.Module):
     ) -> Float[Array, "batch cropped latent"]:
         """Predicts the latent frame at each query's position."""
         x, valid = self._embed(frames, valid, frame_positions, query_positions)
-        hidden, _ = self.gpt(
-            jnp.concatenate([prompt.embeddings, x], 1), jnp.concatenate([prompt.valid, valid], 1)
-        )
-        return self.readout(hidden[:, -query_positions.shape[1] :])
+        x, valid = jnp.concatenate([prompt.embeddings, x], 1), jnp.concatenate([prompt.valid, valid], 1)
+        return self.readout(self.gpt(x, valid, outputs=query_positions.shape[1])[0])
 
     def read_prompt(self, prompt: Prompt) -> Cache:
         """Runs the prompt once, and leaves room behind it for `next_feature`."""
@@ -52,7 +50,7 @@ class Completer(nn.Module):
         batch, visible = valid.shape
         positions = jnp.broadcast_to(jnp.arange(visible + 1), (batch, visible + 1))
         x, valid = self._embed(frames, valid, positions[:, :-1], positions[:, -1:])
-        return self.gpt(x, valid, cache, offset=cache.valid.shape[1] - x.shape[1])[0][:, -1]
+        return self.gpt(x, valid, cache, offset=cache.valid.shape[1] - x.shape[1], outputs=1)[0][:, 0]
 
     def _embed(
         self, frames: Array, valid: Array, frame_positions: Array, query_positions: Array

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ec2_jax.config import PolicyConfig
+from ec2_jax.models.affine import Dense
 
 
 class Gaussian(NamedTuple):
@@ -28,8 +29,8 @@ class Head(nn.Module):
             gain = self.param("gain", nn.initializers.ones, x.shape[1:])
             x = gain * x + self.param("shift", nn.initializers.zeros, x.shape[1:])
         for index, width in enumerate(config.hidden):
-            x = jax.nn.relu(nn.Dense(width, name=f"hidden{index}")(x))
-        mean = nn.Dense(
+            x = jax.nn.relu(Dense(width, name=f"hidden{index}")(x))
+        mean = Dense(
             config.chunk * self.action_size, kernel_init=nn.initializers.normal(1e-3), name="output"
         )(x)
         log_deviation = self.param("log_deviation", nn.initializers.zeros, (self.action_size,))

@@ -3,6 +3,8 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from ec2_jax.models.affine import Dense
+
 small_normal = nn.initializers.normal(0.02)
 
 
@@ -12,7 +14,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return nn.Dense(self.outputs, name="output")(nn.gelu(nn.Dense(self.hidden, name="hidden")(x)))
+        return Dense(self.outputs, name="output")(nn.gelu(Dense(self.hidden, name="hidden")(x)))
 
 
 class ClipEncoder(nn.Module):

@@ -1,12 +1,13 @@
 """Listeners: they place a message and the candidate clips in one space (equations 2 and 3)."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ec2_jax.config import SIZES, ModelConfig
+from ec2_jax.models.affine import AffineWeights
 from ec2_jax.models.gpt import GPT
+from ec2_jax.models.gru import gru
 from ec2_jax.models.layers import ClipEncoder, small_normal
 
 
@@ -29,10 +30,12 @@ class Listener(nn.Module):
         return heard / width**0.5, seen / width**0.5
 
 
-def _embed(symbols: Array, width: int) -> Array:
+def _embed(symbols: Float[Array, "batch token vocab"], width: int) -> Float[Array, "dim token batch"]:
     # Small weights times a gain: each row is seldom used, and must move far when it is.
-    table = nn.Dense(width, use_bias=False, kernel_init=nn.initializers.normal(0.1), name="embedding")
-    return 10 * table(symbols)
+    table = AffineWeights(
+        symbols.shape[-1], width, nn.initializers.normal(0.1), use_bias=False, name="embedding"
+    )
+    return 10 * table()(symbols.T)
 
 
 class GRUListener(Listener):
@@ -41,17 +44,9 @@ class GRUListener(Listener):
     def read(self, symbols: Float[Array, "batch token vocab"]) -> Float[Array, "batch hidden"]:
         width = self.config.width
         # Every token's input projection in one matmul, outside the recurrence.
-        inputs = nn.Dense(3 * width, name="input_gates")(_embed(symbols, width))
+        gates = AffineWeights(width, 3 * width, name="input_gates")()(_embed(symbols, width))
         recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (width, 3 * width))
-
-        def step(hidden: Array, x: Array) -> tuple[Array, None]:
-            x_reset, x_update, x_new = jnp.split(x, 3, axis=-1)
-            h_reset, h_update, h_new = jnp.split(hidden @ recurrent, 3, axis=-1)
-            update = nn.sigmoid(x_update + h_update + 2)  # Starts out remembering the first tokens.
-            new = jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
-            return update * hidden + (1 - update) * new, None
-
-        return jax.lax.scan(step, jnp.zeros((len(symbols), width)), inputs.swapaxes(0, 1))[0]
+        return gru(recurrent, jnp.zeros((width, len(symbols))), gates)[0].T
 
 
 class GPTListener(Listener):
@@ -60,5 +55,5 @@ class GPTListener(Listener):
     def read(self, symbols: Float[Array, "batch token vocab"]) -> Float[Array, "batch hidden"]:
         width = self.config.width
         positions = self.param("positions", small_normal, (symbols.shape[1], width))
-        hidden, _ = GPT(*SIZES[self.config.size], name="gpt")(0.1 * _embed(symbols, width) + positions)
+        hidden, _ = GPT(*SIZES[self.config.size], name="gpt")(0.1 * _embed(symbols, width).T + positions)
         return hidden[:, -1]

@@ -21,8 +21,8 @@ def crop(
     """Cuts `length` frames from each window at its own start. Returns the remainder and the segment."""
 
     def take(positions: Array) -> Frames:
-        rows = jnp.arange(len(windows))[:, None]
-        return Frames(windows[rows, positions], valid[rows, positions], positions)
+        latents = jnp.take_along_axis(windows, positions[..., None], axis=1, mode="clip")
+        return Frames(latents, jnp.take_along_axis(valid, positions, axis=1, mode="clip"), positions)
 
     kept = jnp.arange(windows.shape[1] - length)
     return take(kept + length * (kept >= starts[:, None])), take(starts[:, None] + jnp.arange(length))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
+Clips = Float[Array, "batch time latent"]
 EPSILON = 1e-4  # Bounds the score of a perfect match.
 
 
@@ -16,8 +17,12 @@ class Decoys(NamedTuple):
     valid: Bool[Array, "batch 2"]  # False where reordering left the target as it was.
 
 
-def temporal_decoys(key: Key[Array, ""], clips: Float[Array, "batch time latent"]) -> Decoys:
-    shuffled = jax.vmap(jax.random.permutation)(jax.random.split(key, len(clips)), clips)
+def shuffle_frames(key: Key[Array, ""], clips: Clips) -> Clips:
+    order = jax.random.uniform(key, clips.shape[:2]).argsort(1)
+    return jnp.take_along_axis(clips, order[..., None], axis=1)
+
+
+def temporal_decoys(clips: Clips, shuffled: Clips) -> Decoys:
     decoys = jnp.stack([clips[:, ::-1], shuffled], axis=1)
     return Decoys(decoys, (decoys != clips[:, None]).any((-2, -1)))
 

@@ -26,6 +26,7 @@ def block_size() -> int:
 class Backbone:
     config: BackboneConfig
     weights: dict[str, Any] = dataclasses.field(repr=False)
+    _compiled_blocks: set[int] = dataclasses.field(default_factory=set, init=False, repr=False)
 
     @classmethod
     def pretrained(cls, config: BackboneConfig) -> "Backbone":
@@ -37,11 +38,16 @@ class Backbone:
         """Takes uint8 frames of any size."""
         images = np.stack([fit_frame(frame, self.config.image_size, self.config.crop) for frame in frames])
         encode = functools.partial(_encode, self.config.grid, self._device_weights)
-        return in_blocks(encode, block or block_size(), images)
+        block = block or block_size()
+        features = in_blocks(encode, block, images, compiled=block in self._compiled_blocks)
+        self._compiled_blocks.add(block)
+        return features
 
     @functools.cached_property
     def _device_weights(self) -> dict[str, Any]:
-        return jax.device_put(self.weights)
+        return jax.device_put(
+            resnet.for_cpu(self.weights) if jax.default_backend() == "cpu" else self.weights
+        )
 
     @functools.cached_property
     def fingerprint(self) -> str:

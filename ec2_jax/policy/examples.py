@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from ec2_jax.config import PolicyConfig
 from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs, statistics
@@ -68,8 +69,15 @@ def make_examples(
 
 
 class ExampleSampler:
-    def __init__(self, demonstrations: Sequence[Examples]) -> None:
-        self.examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
+    def __init__(self, demonstrations: Sequence[Examples], head: PolicyConfig) -> None:
+        examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
+        # What the head leaves out is not copied into every batch.
+        unused = {
+            name: x[..., :0]
+            for name, x in examples.inputs._asdict().items()
+            if not getattr(head, f"{name}_scale")
+        }
+        self.examples = examples._replace(inputs=examples.inputs._replace(**unused))
         self.statistics = statistics(self.examples.inputs, self.examples.actions[:, 0])
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:

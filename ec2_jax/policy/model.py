@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ec2_jax import files
+from ec2_jax import files, remote
 from ec2_jax.blocks import in_blocks
+from ec2_jax.compiling import tuned_jit
 from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
 from ec2_jax.data.features import Whitening
 from ec2_jax.data.tokenizer import Tokenizer
@@ -35,9 +36,12 @@ class Encoded(NamedTuple):
     alone: Float[np.ndarray, "batch dim"]  # The features when no frame is shown.
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def call(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
     """A module's method, compiled once for all modules with equal settings."""
+    return tuned_jit(_apply, static_argnums=(0, 1))(module, name, variables, *arguments)
+
+
+def _apply(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
     return module.apply(variables, *arguments, method=name)
 
 
@@ -117,7 +121,7 @@ def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
 
 def load_model(path: files.PathLike) -> Model:
     """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote."""
-    folder = Path(path).expanduser()
+    folder = remote.local(path)
     description = files.read_manifest(folder, "model")
     tensors = load_tree(folder / "model.safetensors")
     with files.reading(folder):

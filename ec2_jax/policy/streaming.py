@@ -2,13 +2,12 @@
 
 import collections
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax import files
+from ec2_jax import files, remote
 from ec2_jax.data.video import Video, as_frame
 from ec2_jax.errors import NonFiniteError, UserError
 from ec2_jax.policy.core import BatchedPolicy, State
@@ -71,4 +70,4 @@ def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> Non
 
 def load_policy(path: files.PathLike) -> Policy:
     """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network."""
-    return Policy(import_policy(Path(path).expanduser()))
+    return Policy(import_policy(remote.local(path)))

@@ -1,14 +1,16 @@
 """Each command's whole config. Importing this costs no JAX, so mistakes are named at once."""
 
+import re
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ec2_jax.config import (
     BackboneConfig,
     CorpusConfig,
     DemonstrationConfig,
+    DriverConfig,
     EngineName,
     EvaluationConfig,
     ImageSize,
@@ -29,10 +31,16 @@ from ec2_jax.errors import UserError, check_choice
 
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
     **dict.fromkeys(("tasks", "corpus.tasks", "demonstrations.starts_from"), ("task", TASKS)),
-    **dict.fromkeys(("camera", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
+    **dict.fromkeys(("camera", "cameras", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
 }
 _HEAD_TRAINING = TrainingConfig(
-    steps=2000, batch_size=128, learning_rate=1e-3, clip_norm=0, log_every=250, checkpoint_every=5000
+    steps=2000,
+    batch_size=128,
+    learning_rate=1e-3,
+    clip_norm=0,
+    log_every=250,
+    checkpoint_every=5000,
+    precision="float32",
 )
 
 
@@ -160,3 +168,60 @@ class DemoConfig(PretrainConfig, FitConfig):
             raise UserError(
                 "demonstrations.count is 1, but a video policy needs two: one instructs the other."
             )
+
+
+@settings
+class SweepConfig(PretrainConfig, FitConfig):
+    """The grid's axes replace `seed`, `model.method`, and `demonstrations.camera` and `.count`."""
+
+    methods: Names = ("ec2",)
+    tasks: Names = TEST_TASKS  # Each gets a policy of its own.
+    counts: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (10,)  # Demonstrations a task.
+    instructions: Annotated[tuple[Modality, ...], Field(min_length=1)] = ("text", "video")
+    cameras: Names = ("left",)
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,)
+    shard: str = "0/1"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        match = re.fullmatch(r"(\d+)/(\d+)", self.shard)
+        if not match or int(match[1]) >= int(match[2]):
+            raise UserError(f"--shard is {self.shard!r}. Give I/N, where I counts from 0 and is less than N.")
+        for axis in ("methods", "counts", "instructions", "seeds"):
+            if len(set(values := getattr(self, axis))) < len(values):
+                raise UserError(f"{axis} has a value twice. Give each once.")
+        if "video" in self.instructions and min(self.counts) < 2:
+            raise UserError("counts has 1, but a video policy needs two: one instructs the other.")
+        replaced = {
+            "seed": ("seeds", self.seed != 0),
+            "model.method": ("methods", self.model.method != ModelConfig().method),
+            "demonstrations.camera": ("cameras", self.demonstrations.camera != DemonstrationConfig().camera),
+            "demonstrations.count": ("counts", self.demonstrations.count != DemonstrationConfig().count),
+        }
+        for key, (axis, changed) in replaced.items():
+            if changed:
+                raise UserError(f"A sweep does not read {key}. Set {axis}.")
+
+
+@settings
+class LcilConfig:
+    seed: Seed = 0  # The first of the `repeats`.
+    repeats: Annotated[int, Field(ge=2)] = 5
+    trajectories: Annotated[int, Field(ge=9)] = 80  # To train on, in each experiment.
+    test_trajectories: Annotated[int, Field(ge=18)] = 20
+    episodes: PositiveInt = 180  # Driven in closed loop, per experiment, method and repeat.
+    epochs: NonNegativeInt = 0  # Set, it replaces `driving.steps`.
+    driver: DriverConfig = DriverConfig()
+    driving: TrainingConfig = TrainingConfig(
+        steps=2000,
+        batch_size=32,
+        learning_rate=5e-3,
+        weight_decay=0.05,
+        log_every=100,
+        checkpoint_every=10_000,
+        precision="float32",
+    )
+    words: TrainingConfig = TrainingConfig(
+        steps=500, batch_size=64, learning_rate=2e-2, log_every=100, precision="float32"
+    )
+    say: str = ""

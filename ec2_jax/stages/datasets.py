@@ -1,7 +1,7 @@
 """Recordings and their features, made once and then read from the cache."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import cast
@@ -26,7 +26,13 @@ from ec2_jax.progress import progress_bar
 
 _LOG = logging.getLogger(__name__)
 _RECORDING_CODE = ("envs/**/*.py", "data/episodes.py", "data/rlds.py")
-_FEATURE_CODE = ("data/features.py", "data/video.py", "models/resnet.py", "policy/backbone.py")
+_FEATURE_CODE = (
+    "data/features.py",
+    "data/video.py",
+    "models/resnet.py",
+    "models/winograd.py",
+    "policy/backbone.py",
+)
 _INSTRUCTION_VIDEOS = 10
 
 
@@ -87,8 +93,11 @@ def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, work
     return Dataset(cached("recordings", key, _RECORDING_CODE, record))
 
 
-def features(dataset: Dataset, backbone: Backbone) -> Features:
+def features(dataset: Dataset, backbone: Backbone, check: Callable[[], None] = lambda: None) -> Features:
+    """`check` runs before any encoding, and not at all if there is none to do."""
+
     def encode(path: Path) -> None:
+        check()
         episodes: Iterator[Episode] = progress_bar("Encoding frames", len(dataset), dataset)
         write_features(path, episodes, backbone)
 

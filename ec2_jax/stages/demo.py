@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Section
-from ec2_jax.config import Modality
+from ec2_jax.config import Modality, recast
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
-from ec2_jax.stages.configs import DemoConfig, FewShotConfig, FitConfig
+from ec2_jax.stages.configs import DemoConfig, FewShotConfig
 from ec2_jax.stages.evaluate import Scored, remembered
 from ec2_jax.stages.few_shot import fit_policy, online_successes
 from ec2_jax.stages.pretrain import pretrain
@@ -27,7 +27,7 @@ _FAUCET_STARTS = "faucet-open"  # Its range lies within the other's, so both tas
 
 @stage
 def run(config: DemoConfig, workdir: Path) -> Outcome:
-    check_carries_policy(config.model)
+    check_carries_policy(config.model, *_MODALITIES)
     pretraining = pretrain(config, workdir)
     demo = _Demo(config, workdir)
     parts = [demo.test_tasks(), demo.faucets(), pretraining]
@@ -109,9 +109,9 @@ class _Demo:
         )
 
     def _fit(self, name: str, tasks: Sequence[str], modality: Modality, starts_from: str) -> BatchedPolicy:
-        shared = {field.name: getattr(self.config, field.name) for field in dataclasses.fields(FitConfig)}
-        shared["demonstrations"] = dataclasses.replace(self.config.demonstrations, starts_from=starts_from)
-        config = FewShotConfig(**shared, tasks=tuple(tasks), instruction=modality)
+        recording = dataclasses.replace(self.config.demonstrations, starts_from=starts_from)
+        changes = {"data": (), "tasks": tuple(tasks), "demonstrations": recording, "instruction": modality}
+        config = recast(self.config, FewShotConfig, **changes)
         self.policies.append(self.workdir / "policies" / name)
         return fit_policy(config, self.model, self.workdir / "fits" / name, self.policies[-1])
 

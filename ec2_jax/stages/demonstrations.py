@@ -1,6 +1,7 @@
 """The demonstrations that a policy is fitted on: recorded, or from a user's datasets."""
 
 import collections
+import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -37,8 +38,10 @@ class Lessons(NamedTuple):
     instructions: dict[str, list[Instruction]]  # The exported policy's own, by task.
 
 
-def gather(config: FewShotConfig, model: Model) -> Lessons:
-    recording = config.demonstrations, config.seed, config.workers
+def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
+    """Policies that take fewer can share one recording of `recorded` demonstrations."""
+    count = max(recorded, config.demonstrations.count)
+    recording = dataclasses.replace(config.demonstrations, count=count), config.seed, config.workers
     sources = [datasets.given(path, model.backbone.config, config.workers) for path in config.data]
     sources = sources or [
         datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS

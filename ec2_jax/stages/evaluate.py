@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ec2_jax import files
+from ec2_jax import files, hosts, remote
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Card, Section
 from ec2_jax.policy.export import import_policy
@@ -24,7 +24,7 @@ class Scored(NamedTuple):
 
 @stage
 def run(config: EvaluateConfig, workdir: Path) -> Outcome:
-    policy = import_policy(Path(config.policy_path).expanduser())
+    policy = import_policy(remote.local(config.policy_path))
     given = (
         [policy.instruction(config.text or None, config.video or None)]
         if config.text or config.video
@@ -53,11 +53,13 @@ def run(config: EvaluateConfig, workdir: Path) -> Outcome:
 def remembered(workdir: Path, name: str, evaluate: Callable[[], Evaluation]) -> Scored:
     """Keeps each evaluation as it finishes, so that a resumed run does not repeat it."""
     path = workdir / "evaluations" / f"{name}.json"
-    if not path.exists():
+    if not hosts.on_leader(path.exists):
         evaluation = evaluate()
         films = [base64.b64encode(film).decode() for film in evaluation.films()]
-        files.write_json(path, "results", {"record": evaluation.record(), "films": films})
-    kept = files.read_json(path, "results")
+        hosts.on_leader(
+            lambda: files.write_json(path, "results", {"record": evaluation.record(), "films": films})
+        )
+    kept = hosts.on_leader(lambda: files.read_json(path, "results"))
     cards = [
         sections.rollout_card(kept["record"], index, base64.b64decode(film))
         for index, film in enumerate(kept["films"])

@@ -30,7 +30,7 @@ from ec2_jax.training.metrics import read_metrics
 def run(config: FewShotConfig, workdir: Path) -> Outcome:
     destination = workdir / "policy"
     model = load_model(config.model_path)
-    check_carries_policy(model.config)
+    check_carries_policy(model.config, config.instruction)
     lessons = gather(config, model)
     if config.evaluate_every and not lessons.card.simulator:
         raise UserError(
@@ -72,31 +72,35 @@ def fit_policy(
 ) -> BatchedPolicy:
     """Trains in `folder` and exports the final head, unless `destination` already holds it."""
     if not destination.exists():
-        card, chosen, _, instructions = lessons or gather(config, model)
-        sampler = ExampleSampler(
-            make_examples(model, card, [each.demonstration for each in chosen], config.seed)
-        )
-
-        protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
-        online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
-
-        def success(variables: dict[str, Any]) -> dict[str, float]:
-            policy = BatchedPolicy(model, card, variables, instructions)
-            results = [score(policy, own_setup(policy, task), online) for task in instructions]
-            return {"success_rate": float(np.mean([result.success_rate for result in results]))}
-
-        variables = train(
-            Imitation(config.policy, card.action_size),
-            sampler.sample,
-            config.fitting,
-            seed=config.seed,
-            folder=folder,
-            description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
-            constants=sampler.statistics,
-            monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
-        )
-        export_policy(BatchedPolicy(model, card, variables, instructions), destination)
+        export_policy(fit_head(config, model, folder, lessons or gather(config, model)), destination)
     return import_policy(destination)
+
+
+def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:
+    card, chosen, _, instructions = lessons
+    sampler = ExampleSampler(
+        make_examples(model, card, [each.demonstration for each in chosen], config.seed), card.head
+    )
+
+    protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
+    online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
+
+    def success(variables: dict[str, Any]) -> dict[str, float]:
+        policy = BatchedPolicy(model, card, variables, instructions)
+        results = [score(policy, own_setup(policy, task), online) for task in instructions]
+        return {"success_rate": float(np.mean([result.success_rate for result in results]))}
+
+    variables = train(
+        Imitation(config.policy, card.action_size),
+        sampler.sample,
+        config.fitting,
+        seed=config.seed,
+        folder=folder,
+        description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
+        constants=sampler.statistics,
+        monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
+    )
+    return BatchedPolicy(model, card, variables, instructions)
 
 
 def online_successes(folder: Path) -> dict[str, float]:

@@ -42,7 +42,6 @@ def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folde
     examples = make_examples(
         model, lessons.card, [lesson.demonstration for lesson in everything], config.seed
     )
-    sampler = ExampleSampler([examples[index] for index in fitted])
     # From each episode's second step, the first to have a last action.
     test: Examples = jax.tree.map(
         lambda *x: np.concatenate([each[1:] for each in x]), *(examples[i] for i in tested)
@@ -58,6 +57,7 @@ def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folde
     guesses = {}
     for name, head in heads.items():
         module = Imitation(head, lessons.card.action_size)
+        sampler = ExampleSampler([examples[index] for index in fitted], head)
         variables = train(
             module,
             sampler.sample,

@@ -6,6 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ec2_jax.config import flatten, to_dict
+from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.errors import check_choice
 
 Values = Mapping[str, Any]
@@ -34,9 +35,17 @@ _SMOKE = {
     "fitting.batch_size": 32,
     "evaluation.episodes": 2,
     "evaluation.horizon": 120,
+    "counts": (2,),
+    "repeats": 2,
+    "trajectories": 18,
+    "episodes": 18,
+    "driver.hidden": (32,),
+    "driving.steps": 40,
+    "driving.log_every": 20,
+    "words.steps": 20,
 }
 
-_ALL_CAMERAS = {"corpus.cameras": ("left", "right", "top"), "corpus.clips_per_task": 48}
+_ALL_CAMERAS = {"corpus.cameras": CAMERAS, "cameras": CAMERAS, "corpus.clips_per_task": 48}
 
 _PAPER_RECIPE = {
     "backbone.stages": 4,
@@ -62,6 +71,18 @@ _PAPER_RECIPE = {
     "fitting.learning_rate": 1e-3,
     "fitting.schedule": "constant",
     "fitting.weight_decay": 0.0,
+    # L-CIL's paper, section 4.2.
+    "epochs": 100,
+    "driver.reconstruction_weight": 1.0,
+    "driver.freeze_encoder": True,
+    "driver.states_per_sentence": 1,
+    "driver.position_waves": 0,
+    "driver.attend": False,
+    "driving.batch_size": 128,
+    "driving.learning_rate": 3e-5,
+    "driving.schedule": "constant",
+    "driving.clip_norm": 0.0,
+    "driving.weight_decay": 0.0,
 }
 
 _PAPER_PROTOCOL = {
@@ -78,6 +99,8 @@ _PAPER_PROTOCOL = {
     "training.batch_size": 256,
     "training.learning_rate": 3e-4,
     "demonstrations.image_size": 256,
+    "seeds": (0, 1, 2, 3, 4),
+    "counts": (5, 10, 25),
     "evaluate_every": 1000,
     "online_engine": "mjx",
     "evaluation.episodes": 50,
@@ -88,7 +111,7 @@ PRESETS: dict[str, Values] = {
     "default": {},
     "smoke": _SMOKE,
     "demo": {"corpus.clips_per_task": 20, "training.steps": 800, "evaluation.episodes": 20},
-    "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "evaluation.episodes": 16},
+    "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "seeds": (0, 1, 2), "evaluation.episodes": 16},
     "paper_recipe": _PAPER_RECIPE,
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
 }
@@ -102,5 +125,7 @@ def preset_config(schema: type, names: str) -> ConfigDict:
         check_choice("preset", name, PRESETS)
         # An empty `tasks` means those of the command's input, which a preset leaves alone.
         relevant = {key for key in keys if key != "tasks" or keys[key]}
+        if "counts" in keys:  # A sweep has its own.
+            relevant.discard("demonstrations.count")
         config.update_from_flattened_dict({k: v for k, v in PRESETS[name].items() if k in relevant})
     return config

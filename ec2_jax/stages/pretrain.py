@@ -1,20 +1,22 @@
 """`pretrain`: trains a method on a corpus, exports the model and measures it on held-out clips."""
 
 import collections
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ec2_jax import files
+from ec2_jax import files, hosts
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.completion import completion_errors
 from ec2_jax.analysis.game import game_accuracy
 from ec2_jax.analysis.report import Section
 from ec2_jax.data.batches import ClipSampler
-from ec2_jax.data.features import Clip, fit_whitening, join_features
+from ec2_jax.data.episodes import Episode
+from ec2_jax.data.features import Clip, Whitening, fit_whitening, join_features
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.tokenizer import named_tokenizer
 from ec2_jax.errors import UserError
@@ -26,7 +28,7 @@ from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import PretrainConfig
 from ec2_jax.stages.workdir import Outcome, stage
 from ec2_jax.training.loop import train
-from ec2_jax.training.mesh import shardings
+from ec2_jax.training.mesh import check_batch_size
 from ec2_jax.training.metrics import read_metrics
 
 _LOG = logging.getLogger(__name__)
@@ -38,23 +40,32 @@ def run(config: PretrainConfig, workdir: Path) -> Outcome:
     return pretrain(config, workdir)
 
 
-def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
+def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Outcome:
     """Leaves the model at `workdir/model`."""
     # What can be refused comes before the minutes of recording.
-    shardings(config.training.batch_size)
+    check_batch_size(config.training.batch_size)
     backbone, tokenizer = Backbone.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
+    names = config.data or ["The corpus"]
     sources = [datasets.given(path, config.backbone, config.workers) for path in config.data]
-    for path, source in zip(config.data, sources, strict=True):
-        for episode in source:
-            with files.reading(f"Episode {episode.id} of {path}", naming=True):
-                tokenizer.encode_batch(episode.instructions)
     sources = sources or [datasets.corpus(config.corpus, config.seed, config.workers)]
-    features = join_features([datasets.features(source, backbone) for source in sources])
-    training, held_out, skipped = _split(features.clips, config.data or ["The corpus"])
+
+    def check_sentences(name: str, episodes: Iterable[Episode | Clip]) -> None:
+        for episode in episodes:
+            with files.reading(f"Episode {episode.id} of {name}", naming=True):
+                tokenizer.encode_batch(episode.instructions)
+
+    parts = []
+    for name, source in zip(names, sources, strict=True):
+        parts.append(datasets.features(source, backbone, functools.partial(check_sentences, name, source)))
+        check_sentences(name, parts[-1].clips)
+    features = join_features(parts)
+    training, held_out, skipped = _split(features.clips, names)
 
     destination = workdir / "model"
-    if not destination.exists():
+    if not hosts.on_leader(destination.exists):
         whitening = fit_whitening(features._replace(clips=training), config.model.latent_dim)
+        # The leader's, because another make of CPU could turn an axis of nearly equal variance.
+        whitening = Whitening(*hosts.from_leader(whitening))
         sampler = ClipSampler(
             training, datasets.latents(features, whitening), tokenizer, config.model, config.data_weights
         )
@@ -67,7 +78,9 @@ def pretrain(config: PretrainConfig, workdir: Path) -> Outcome:
             folder=workdir,
             description="Pre-training",
         )
-        Model(method, variables, backbone, whitening, tokenizer).save(destination)
+        hosts.on_leader(lambda: Model(method, variables, backbone, whitening, tokenizer).save(destination))
+    if not (measure and hosts.is_leader()):
+        return Outcome({}, {}, [], [destination])
     model = load_model(destination)
 
     summary: dict[str, float] = {}

@@ -1,12 +1,14 @@
 """`ec2_jax.evaluate`: scores a policy, or any batched function, in simulation."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ec2_jax import hosts
 from ec2_jax.analysis.statistics import wilson_interval
 from ec2_jax.config import DemonstrationConfig, Rule, from_dict
 from ec2_jax.data.video import Video, encode_mp4
@@ -142,12 +144,13 @@ def score(
         warnings.warn(mismatch, MismatchWarning, stacklevel=3)
 
     rollouts: list[Rollout] = []
+    own = hosts.share(len(starts))
     with (
         open_engine(protocol.engine, config.workers, min(protocol.batch_size, len(starts))) as engine,
-        progress_bar(f"Evaluating {setup.task}", len(starts)) as bar,
+        progress_bar(f"Evaluating {setup.task}", len(own), disable=not hosts.is_leader()) as bar,
     ):
-        for first in range(0, len(starts), protocol.batch_size):
-            batch = slice(first, first + protocol.batch_size)
+        for first in own[:: protocol.batch_size]:
+            batch = slice(first, min(first + protocol.batch_size, own.stop))
             rollouts += roll_out(
                 engine,
                 setup,
@@ -159,6 +162,12 @@ def score(
                 films=max(films - first, 0),
                 advance=bar.update,
             )
+    outcomes = itertools.chain(*hosts.gather([(each.success, each.first_success) for each in rollouts]))
+    frames = {each.start: each.frames for each in rollouts}
+    rollouts = [
+        Rollout(start, success, first, frames.get(start, []))
+        for start, (success, first) in zip(starts, outcomes, strict=True)
+    ]
     return Evaluation(setup, seed, protocol.engine, horizon, rule, mismatches, rollouts, words)
 
 

@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 import filelock
 import jax
 
-from ec2_jax import __version__, files
+from ec2_jax import __version__, files, hosts, remote
 from ec2_jax.analysis.report import Section, render_report
 from ec2_jax.config import flatten, from_dict, to_dict
 from ec2_jax.data.opening import open_dataset, open_source
 from ec2_jax.errors import UserError
 from ec2_jax.methods import plugins
 from ec2_jax.training import metrics
+from ec2_jax.training.steps import precision
 
 Config = TypeVar("Config")
 Results = dict[str, Any]
@@ -29,11 +30,14 @@ Results = dict[str, Any]
 # Every name that a command writes, beside config.json.
 _OUTPUTS = (
     *("results.json", "report.html", metrics.FILE_NAME, "tensorboard", "checkpoints"),
-    *("dataset", "lerobot", "model", "policy", "policies", "fits", "evaluations"),
+    *("dataset", "lerobot", "model", "policy", "policies", "fits", "evaluations", "cells", "models"),
+    *("driver", "route.png"),
 )
 _FOLDER_SETTINGS = {"model_path": "model", "policy_path": "policy"}
 _FILE_SETTINGS = ("video", "backbone.weights")
-_FREE_SETTINGS = ("workers", "evaluation.batch_size")  # They change no result.
+# They change no result, or only by rounding.
+_FREE_SETTINGS = ("workers", "shard", "say", "evaluation.batch_size", "precision", "shard_parameters")
+_PATIENCE = 60  # Seconds.
 _LIBRARIES = (
     "jax",
     "jaxlib",
@@ -56,19 +60,46 @@ class Outcome:
 
 
 def stage(body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.PathLike], Results]:
-    """Makes a command's `run`: it claims the directory, skips finished work and writes the results."""
+    """Makes a command's `run`: it claims the directory, skips finished work and writes the results.
+
+    Every host runs the body. The leader alone claims and writes.
+    """
     command = body.__module__.rpartition(".")[2]
 
     @functools.wraps(body)
     def run(config: Config, workdir: files.PathLike) -> Results:
-        folder = Path(workdir).expanduser().absolute()
-        with _claimed(folder, command, config):
-            if not _is_finished(folder):
+        with opened(workdir, command, config) as folder:
+            if not hosts.on_leader(lambda: _is_finished(folder)):
                 began = time.monotonic()
-                _write(folder, command, config, body(config, folder), time.monotonic() - began)
-            return files.read_json(folder / "results.json", "results")
+                outcome = body(config, folder)
+                hosts.on_leader(
+                    lambda: write_results(folder, command, config, outcome, time.monotonic() - began)
+                )
+            return hosts.on_leader(lambda: files.read_json(folder / "results.json", "results"))
 
     return run
+
+
+@contextlib.contextmanager
+def opened(workdir: files.PathLike, command: str, config: Any, shared: bool = False) -> Iterator[Path]:
+    """The work directory as a local folder, claimed for this config. Runs with `shared` may overlap."""
+    with contextlib.ExitStack() as stack:
+        mirror, name = None, str(workdir)
+        if remote.is_remote(workdir):
+            mirror = remote.Mirror(name, ("config.json", *_OUTPUTS), hosts.index())
+            hosts.on_leader(lambda: stack.enter_context(mirror.leased()))
+            folder = stack.enter_context(mirror.opened())
+        else:
+            folder = Path(workdir).expanduser().absolute()
+            name = str(folder)
+        hosts.on_leader(lambda: stack.enter_context(_claimed(folder, name, command, config, shared)))
+        if mirror:
+            hosts.on_leader(mirror.push)
+        elif not all(hosts.gather((folder / "config.json").exists())):
+            raise UserError(f"Not every host sees {folder}. Use a shared file system, or a gs:// path.")
+        yield folder
+        if mirror:
+            hosts.on_leader(mirror.push)
 
 
 def _input_digests(config: Any) -> dict[str, str]:
@@ -77,7 +108,7 @@ def _input_digests(config: Any) -> dict[str, str]:
     for key, value in flatten(to_dict(config)).items():
         if key in _FOLDER_SETTINGS and value:
             # First, so that a wrong folder is refused instead of being hashed.
-            files.read_manifest(folder := Path(value).expanduser(), _FOLDER_SETTINGS[key])
+            files.read_manifest(folder := remote.local(value), _FOLDER_SETTINGS[key])
             digests[key] = files.digest_folder(folder)
         elif key == "data" and value:
             digests[key] = "+".join(open_dataset(path).digest() for path in value)
@@ -85,14 +116,14 @@ def _input_digests(config: Any) -> dict[str, str]:
             digests[key] = open_source(value, config.reader).digest()
         elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
             digests[key] = files.digest_files([path])
-    if hasattr(config, "model"):
-        sources = plugins.user_sources(config.model)
+    for method in getattr(config, "methods", [config.model.method]) if hasattr(config, "model") else ():
+        sources = plugins.user_sources(dataclasses.replace(config.model, method=method))
         digests |= {f"module {name}": files.digest_files([path]) for name, path in sources.items()}
     return digests
 
 
 @contextlib.contextmanager
-def _claimed(folder: Path, command: str, config: Any) -> Iterator[None]:
+def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -> Iterator[None]:
     for source in filter(None, [getattr(config, "source", ""), *getattr(config, "data", ())]):
         if folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
             raise UserError(
@@ -101,26 +132,29 @@ def _claimed(folder: Path, command: str, config: Any) -> Iterator[None]:
     identity = {"command": command, "config": to_dict(config), "inputs": _input_digests(config)}
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        # Shards hold it only for a moment, and so wait for each other.
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=_PATIENCE if shared else 0)
     except filelock.Timeout:
-        raise UserError(f"Another run is using {folder}. Wait for it, or choose another --workdir.") from None
+        raise UserError(f"Another run is using {name}. Wait for it, or choose another --workdir.") from None
     with lock:
         path = folder / "config.json"
-        outputs = [name for name in _OUTPUTS if (folder / name).exists()]
+        outputs = [each for each in _OUTPUTS if (folder / each).exists()]
         if path.exists():
             before = files.read_json(path, "config")
             # A run that stopped before it made anything leaves the directory free.
             if outputs and (changes := _differences(before, identity, type(config))):
-                raise UserError(
-                    f"{folder} holds another run: {'; '.join(changes)}. Choose another --workdir."
-                )
+                raise UserError(f"{name} holds another run: {'; '.join(changes)}. Choose another --workdir.")
         elif outputs:
             raise UserError(
-                f"{folder} already has {outputs[0]}, not from an ec2_jax run. Choose another --workdir."
+                f"{name} already has {outputs[0]}, not from an ec2_jax run. Choose another --workdir."
             )
         if not outputs:
             files.write_json(path, "config", identity)
-        yield
+        if not shared:
+            yield
+            return
+        (folder / "cells").mkdir(exist_ok=True)  # An output, so that no other config can take the directory.
+    yield
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type) -> list[str]:
@@ -128,8 +162,9 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type
         return [f"the command was {before['command']}, now {now['command']}"]
     # Through the schema, which fills in the settings that an earlier release did not have.
     old, new = flatten(to_dict(from_dict(schema, before["config"]))), flatten(now["config"])
+    free = tuple(f".{key}" for key in _FREE_SETTINGS)
     # An input is its content, so it may move.
-    settings = [key for key in new if key not in _FREE_SETTINGS and key not in now["inputs"]]
+    settings = [key for key in new if not f".{key}".endswith(free) and key not in now["inputs"]]
     inputs = {**before["inputs"], **now["inputs"]}
     return [
         *(f"{key} was {old[key]!r}, now {new[key]!r}" for key in settings if old[key] != new[key]),
@@ -144,23 +179,26 @@ def _is_finished(folder: Path) -> bool:
     )
 
 
-def _write(folder: Path, command: str, config: Any, outcome: Outcome, seconds: float) -> None:
+def write_results(folder: Path, command: str, config: Any, outcome: Outcome, seconds: float) -> None:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    environment = {
+    environment: dict[str, Any] = {
         "versions": {"ec2_jax": __version__, "python": platform.python_version(), **versions},
         "hardware": {
             "system": f"{platform.system()} {platform.machine()}",
             "cores": os.cpu_count(),
             "device": jax.devices()[0].device_kind,
             "devices": jax.device_count(),
+            "hosts": hosts.count(),
         },
     }
+    if hasattr(config, "training"):
+        environment["hardware"]["precision"] = precision(config.training)
     protocol = flatten({**to_dict(config), **environment})
     about = Section(
         "This run", table=[("Setting", "Value"), *((key, str(value)) for key, value in protocol.items())]
     )
     files.write_text(folder / "report.html", render_report(f"ec2_jax {command}", [*outcome.sections, about]))
-    if not (folder / metrics.FILE_NAME).exists():
+    if command == "sweep" or not (folder / metrics.FILE_NAME).exists():
         files.write_text(folder / metrics.FILE_NAME, json.dumps({"step": 0, **outcome.summary}) + "\n")
     products = ["report.html", *(path.relative_to(folder).as_posix() for path in outcome.products)]
     results = {"command": command, "summary": outcome.summary, "config": to_dict(config), **environment}

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
-from ec2_jax import files
+from ec2_jax import files, hosts
 from ec2_jax.errors import UserError
 
 _VERSION = 1
@@ -22,17 +22,28 @@ class Position:
 class Checkpoints:
     """Keeps the newest one. It restores onto any number of devices."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, unshared: bool = False) -> None:
+        """Each host writes its part. If their folders are `unshared`, each writes the whole."""
+        self._folder, self._alone = folder.absolute(), unshared and hosts.count() > 1
+        self._folder.mkdir(exist_ok=True)
+        own = hosts.index()
+        alone = {"primary_host": own, "active_processes": {own}, "barrier_sync_key_prefix": f"host{own}"}
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+            max_to_keep=1,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(**alone if self._alone else {}),
         )
-        self._folder = folder.absolute()
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, state: Any, position: Position) -> None:
         record = {"version": _VERSION, **dataclasses.asdict(position)}
+        state = hosts.whole(state) if self._alone else state
         items = ocp.args.Composite(state=ocp.args.StandardSave(state), position=ocp.args.JsonSave(record))
-        if not self._manager.save(position.batches, args=items, force=True):
+        with files.writing(self._folder):
+            saved = self._manager.save(position.batches, args=items, force=True)
+        if not saved:
             raise RuntimeError(f"Orbax did not save step {position.batches} in {self._folder}.")
 
     def restore(self, state: Any) -> tuple[Any, Position]:
@@ -40,14 +51,16 @@ class Checkpoints:
         step = self._manager.latest_step()
         if step is None:
             return state, Position()
-        target = jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
+        target = hosts.whole(state) if self._alone else jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
         items = ocp.args.Composite(state=ocp.args.StandardRestore(target), position=ocp.args.JsonRestore())
         with files.reading(self._folder / str(step)):
             restored = self._manager.restore(step, args=items)
         record = dict(restored["position"])
         if (version := record.pop("version")) != _VERSION:
             raise UserError(f"{self._folder} has format version {version}. Upgrade ec2_jax to read it.")
-        return restored["state"], Position(**record)
+        return jax.device_put(restored["state"], jax.tree.map(lambda leaf: leaf.sharding, state)), Position(
+            **record
+        )
 
     def close(self) -> None:
         self._manager.close()

@@ -3,31 +3,26 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Int
 
+from ec2_jax import hosts, remote
 from ec2_jax.config import TrainingConfig
-from ec2_jax.errors import NonFiniteError
+from ec2_jax.errors import NonFiniteError, Preempted
 from ec2_jax.progress import progress_bar
+from ec2_jax.training import mesh, preemption
 from ec2_jax.training.checkpoints import Checkpoints, Position
-from ec2_jax.training.mesh import shardings
 from ec2_jax.training.metrics import MetricWriter
+from ec2_jax.training.steps import State, compiled_advance, initial_state
 
 Variables = dict[str, Any]
-
-
-class State(NamedTuple):
-    params: Any
-    constants: Any  # Saved with the parameters, and never trained.
-    optimiser: Any
+# (generator, size) -> a batch. On several hosts it also gets `rows`, the part of it to load.
+Sample = Callable[..., Any]
 
 
 class Monitor(NamedTuple):
@@ -37,9 +32,56 @@ class Monitor(NamedTuple):
     every: int
 
 
+class Run:
+    """A module's state on the devices, and the batches that advance it.
+
+    A batch's generator and the loss's key depend only on the seed and the step, so a resumed run
+    equals an unbroken one.
+    """
+
+    def __init__(
+        self, module: nn.Module, sample: Sample, config: TrainingConfig, seed: int, constants: Any = None
+    ) -> None:
+        mesh.check_batch_size(config.batch_size)
+        self._module, self._config, self._seed = module, config, seed
+        shared = hosts.count() > 1
+        self._sample = functools.partial(sample, rows=hosts.share(config.batch_size)) if shared else sample
+        init_key, self._key = jax.random.split(jax.random.key(seed))
+        state = initial_state(module, config, dict(constants or {}), self._batch(0), init_key)
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
+        self.placement = mesh.placement(config.batch_size, parameters, config.shard_parameters)
+        self.state: State = jax.device_put(jax.device_get(state), self.placement.of_state(state))
+
+    def advance(self, first: int) -> Iterator[tuple[range, dict[str, float]]]:
+        """Trains from step `first` to the end. Yields each dispatch's steps and their mean metrics."""
+        config = self._config
+        firsts = range(first, config.steps, config.log_every)
+        groups = [range(first, min(first + config.log_every, config.steps)) for first in firsts]
+        prepared = map(self.arguments, groups)
+        upcoming: Any = next(prepared, None)
+        for steps in groups:
+            self.state, metrics = compiled_advance()(
+                self._module, config, self.placement, self.state, *upcoming
+            )
+            upcoming = next(prepared, None)  # Gathered while the device works.
+            yield steps, {name: float(value) for name, value in jax.device_get(metrics).items()}
+
+    def arguments(self, steps: range) -> tuple[Any, np.ndarray, Any]:
+        def place(*leaves: np.ndarray) -> jax.Array:
+            return jax.make_array_from_process_local_data(self.placement.batches, np.stack(leaves))
+
+        return jax.tree.map(place, *map(self._batch, steps)), np.array(steps, np.int32), self._key
+
+    def variables(self) -> Variables:
+        return hosts.whole({"params": self.state.params, "constants": self.state.constants})
+
+    def _batch(self, step: int) -> Any:
+        return self._sample(np.random.default_rng([self._seed, step]), self._config.batch_size)
+
+
 def train(
     module: nn.Module,
-    sample: Callable[[np.random.Generator, int], Any],
+    sample: Sample,
     config: TrainingConfig,
     *,
     seed: int,
@@ -50,104 +92,48 @@ def train(
 ) -> Variables:
     """Minimises `module.loss(batch, key, progress)`, resuming from `folder`, and returns the variables.
 
-    `sample(rng, size)` draws a batch. Its generator and the loss's key depend only on the seed
-    and the step, so a resumed run equals an unbroken one.
+    With no `description`, it shows no progress bar.
     """
-    placement = shardings(config.batch_size)
-    init_key, step_key = jax.random.split(jax.random.key(seed))
-
-    def batch(step: int) -> Any:
-        return sample(np.random.default_rng([seed, step]), config.batch_size)
-
-    def batches(steps: range) -> Any:
-        return jax.device_put(
-            jax.tree.map(lambda *leaves: np.stack(leaves), *map(batch, steps)), placement.batches
-        )
-
-    state = _initial_state(module, config, dict(constants or {}), batch(0), init_key)
+    run = Run(module, sample, config, seed, constants)
+    mirror = remote.mirror_of(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(folder / "checkpoints")))
-        state, position = checkpoints.restore(jax.device_put(state, placement.replicated))
-        writer = stack.enter_context(contextlib.closing(MetricWriter(folder, position.metrics_bytes)))
-        bar = stack.enter_context(progress_bar(description, config.steps, initial=position.batches))
-
-        firsts = range(position.batches, config.steps, config.log_every)
-        groups = [range(first, min(first + config.log_every, config.steps)) for first in firsts]
-        prepared = map(batches, groups)
-        upcoming = next(prepared, None)
-        for steps in groups:
-            state, metrics = _advance(module, config, state, upcoming, np.array(steps, np.int32), step_key)
-            upcoming = next(prepared, None)  # Gathered while the device works.
-            row = {"step": steps.stop, **{name: float(value) for name, value in metrics.items()}}
-            if not all(map(math.isfinite, row.values())):
+        is_preempted = stack.enter_context(preemption.deferred())
+        checkpoints = stack.enter_context(
+            contextlib.closing(Checkpoints(folder / "checkpoints", bool(mirror)))
+        )
+        run.state, position = checkpoints.restore(run.state)
+        writer = None
+        if hosts.is_leader():
+            writer = stack.enter_context(contextlib.closing(MetricWriter(folder, position.metrics_bytes)))
+        bar = stack.enter_context(
+            progress_bar(
+                description, config.steps, initial=position.batches, disable=not (writer and description)
+            )
+        )
+        for steps, metrics in run.advance(position.batches):
+            if not all(map(math.isfinite, metrics.values())):
                 raise NonFiniteError(
-                    f"{description}: a NaN or an infinity arose in steps {steps.start} to {steps.stop}, and "
-                    "nothing from them was saved. Check the data, or lower the learning rate."
+                    f"{description or folder}: a NaN or an infinity arose in steps {steps.start} to "
+                    f"{steps.stop}, and nothing from them was saved. Check the data, or lower the learning "
+                    "rate."
                 )
             if monitor and _is_due(steps, monitor.every, config):
-                row |= monitor.measure(_variables(state))
-            writer.write(row)
-            if _is_due(steps, config.checkpoint_every, config):
-                checkpoints.save(state, Position(steps.stop, writer.sync()))
-            bar.set_postfix(loss=row["loss"], refresh=False)
+                metrics |= monitor.measure(run.variables())
+            if writer:
+                writer.write({"step": steps.stop, **metrics})
+            stopping = is_preempted()
+            if stopping or _is_due(steps, config.checkpoint_every, config):
+                checkpoints.save(run.state, Position(steps.stop, writer.sync() if writer else 0))
+                if mirror:
+                    hosts.on_leader(mirror.push)
+                stopping = stopping or is_preempted()
+            if stopping:
+                raise Preempted(f"{description or folder} is saved at step {steps.stop}.")
+            bar.set_postfix(loss=metrics["loss"], refresh=False)
             bar.update(len(steps))
-    return _variables(state)
+    return run.variables()
 
 
 def _is_due(steps: range, every: int, config: TrainingConfig) -> bool:
     return steps.stop == config.steps or steps.stop // every > steps.start // every
-
-
-def _variables(state: State) -> Variables:
-    return jax.tree.map(np.array, {"params": state.params, "constants": state.constants})
-
-
-def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
-    rate: Any = config.learning_rate
-    if config.schedule == "cosine":
-        warmup = config.steps // 20
-        rate = optax.warmup_cosine_decay_schedule(rate / (warmup + 1), rate, warmup, config.steps, rate / 100)
-    adam = optax.adamw(
-        rate, weight_decay=config.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
-    )
-    return optax.chain(optax.clip_by_global_norm(config.clip_norm), adam) if config.clip_norm else adam
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _initial_state(
-    module: nn.Module, config: TrainingConfig, constants: Any, batch: Any, key: Array
-) -> State:
-    _, variables = module.apply(
-        {"constants": constants}, batch, key, jnp.zeros(()), method="loss", mutable=True, rngs={"params": key}
-    )
-    return State(variables["params"], variables["constants"], _optimiser(config).init(variables["params"]))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _advance(
-    module: nn.Module,
-    config: TrainingConfig,
-    state: State,
-    batches: Any,
-    steps: Int[Array, "step"],
-    key: Array,
-) -> tuple[State, dict[str, Array]]:
-    """Several steps in one dispatch. Returns their mean metrics."""
-
-    def loss(params: Any, batch: Any, step: Array) -> Any:
-        variables = {"params": params, "constants": state.constants}
-        return module.apply(
-            variables, batch, jax.random.fold_in(key, step), step / config.steps, method="loss"
-        )
-
-    def update(carry: tuple[Any, Any], inputs: tuple[Any, Array]) -> tuple[tuple[Any, Any], dict[str, Array]]:
-        params, optimiser = carry
-        (value, metrics), gradients = jax.value_and_grad(loss, has_aux=True)(params, *inputs)
-        updates, optimiser = _optimiser(config).update(gradients, optimiser, params)
-        return (optax.apply_updates(params, updates), optimiser), {"loss": value, **metrics}
-
-    (params, optimiser), metrics = jax.lax.scan(update, (state.params, state.optimiser), (batches, steps))
-    # The norm shows a NaN from the last update, which no loss has met yet.
-    metrics = jax.tree.map(jnp.mean, metrics) | {"parameter_norm": optax.tree.norm(params)}
-    return State(params, state.constants, optimiser), metrics

@@ -72,11 +72,10 @@ class Source(Episodes):
         return len(self.entries)
 
     def digest(self) -> str:
-        stamped = ((path, path.stat().st_size, path.stat().st_ctime_ns) for path in self.files)
         names = (
             sorted({str(path.relative_to(self.path)) for path in self.files}) if self.path.is_dir() else []
         )
-        return files.digest_value([names, _digest(frozenset(stamped))])
+        return files.digest_value([names, files.digest_files(set(self.files))])
 
     def describe(self) -> list[str]:
         """What was found and what was skipped, a line each."""
@@ -135,11 +134,6 @@ class Source(Episodes):
                     f"{view.camera} has {count} frames, but there are {rows} rows of actions or state. "
                     "Give one row per frame."
                 )
-
-
-@functools.lru_cache(maxsize=8)  # A command asks twice, and a source can be large.
-def _digest(stamped: frozenset[tuple[Path, int, int]]) -> str:
-    return files.digest_files(path for path, *_ in stamped)
 
 
 def episode_from(films: Mapping[str, Film], sentences: Iterable[str], **fields: Any) -> Episode:

@@ -13,7 +13,7 @@ from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 
 from ec2_jax.envs.metaworld.tasks import TASKS
-from ec2_jax.envs.rendering import Renderer
+from ec2_jax.envs.rendering import Layer, Renderer
 from ec2_jax.envs.setup import Setup, Snapshot, Start, foreign_starts
 from ec2_jax.envs.simulation import Expert, Simulation
 
@@ -67,6 +67,9 @@ class MetaWorldSimulation(Simulation):
         self.rng = env.np_random = start.rng()
         if setup.starts_from:
             env._random_reset_space = self._borrowed_starts()
+        # Upstream settles the hand twice, and wipes the first from the state. Only that one is skipped.
+        env._reset_hand = lambda: delattr(env, "_reset_hand")
+        env.init_tcp = np.zeros(3)
         self.observation: np.ndarray = env.reset()[0]
         self._layout = self._scene.layout()
 
@@ -111,4 +114,9 @@ class MetaWorldSimulation(Simulation):
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         marker = self.env._target_pos if TASKS[self.setup.task].draws_goal else None
-        return self._scene.renderer.render(qpos, self.setup.view, marker)
+        return self._scene.renderer.render(qpos, self.setup.view, marker, self._backdrop)
+
+    @functools.cached_property
+    def _backdrop(self) -> Layer | None:
+        """Each episode has its own, because a start may move the furniture."""
+        return self._scene.renderer.backdrop(self.setup.view)

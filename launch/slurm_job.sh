@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# The job that launch/slurm.sh submits: SHARDS PROGRAM ARGUMENTS... Slurm runs a copy, so it sources nothing.
+set -uo pipefail
+
+shards=$1
+shift
+[[ $shards -eq 0 ]] || set -- "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards"
+srun "$@"
+status=$?
+# 143 is a run that saved on SIGTERM. A job that was cancelled or preempted is no longer RUNNING.
+if [[ $status -eq 143 && $(squeue --noheader --jobs="$SLURM_JOB_ID" --format='%A %T') == *"$SLURM_JOB_ID RUNNING"* ]]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
