@@ -73,7 +73,7 @@ def training_step(settings: dict[str, Any]) -> Entry:
     # PyTorch indexes its dictionary directly, as it would with one of the corpus's own tokens.
     rows = np.searchsorted(sampler.vocabulary, batch.tokens).clip(max=len(sampler.vocabulary) - 1)
     extra = {"config": config, "batch": {**batch._asdict(), "words": rows}, "draws": draws._asdict()}
-    return entry._replace(case=entry.case | extra)
+    return entry._replace(case=entry.case | extra | {"steps": settings["their_steps"]})
 
 
 def driver_step(settings: dict[str, Any]) -> Entry:
@@ -83,7 +83,7 @@ def driver_step(settings: dict[str, Any]) -> Entry:
         (len(grammar.WORDS), config.driver.word_size), np.float32
     )
     sample = functools.partial(data.sample, states=config.driver.states_per_sentence)
-    training = dataclasses.replace(config.driving, steps=10**6, schedule="constant")
+    training = dataclasses.replace(config.driving, steps=10**6, weight_decay=0, schedule="constant")
     entry = _steps(
         Driver(config.driver, "lcil"), sample, training, {"words": words, "freeze_from": np.float32(1)}
     )
@@ -178,7 +178,7 @@ def _steps(module: Any, sample: Callable[..., Any], config: TrainingConfig, cons
     flops = compiled.count(program.compile().as_text())["flops"] * run.placement.mesh.size / config.log_every
     compile_seconds = time.perf_counter() - began
 
-    variables, batch = run.variables(), sample(np.random.default_rng(1), config.batch_size)
+    variables, batch = jax.device_put(run.variables()), sample(np.random.default_rng(1), config.batch_size)
 
     def loss(params: Any, batch: Any) -> Any:
         with jax.default_matmul_precision("float32"):
@@ -199,6 +199,5 @@ def _steps(module: Any, sample: Callable[..., Any], config: TrainingConfig, cons
         "learning_rate": config.learning_rate,
     }
     one_round = functools.partial(next, run.advance(0))
-    one_round()
     variant = f"{precision(config)}, {run.placement.mesh.size} device(s)"
     return Entry(one_round, config.log_every, outputs, compile_seconds, variant, case=case, flops=flops)

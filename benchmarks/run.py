@@ -9,7 +9,9 @@ from benchmarks.contest import contest
 from benchmarks.record import Record, Row, arguments, print_table
 
 _TOLERANCE = 5e-3
-_DISPATCH = {"micro": 1600, "mini": 512, "base": 128}  # Clips in one timed dispatch: a few seconds.
+_ROUND = {"micro": 1600, "mini": 512, "base": 128}  # Clips in one timed round: a few seconds.
+# Our fewest steps in one. A dispatch maps its scratch memory afresh, and training spreads that over 25.
+_DISPATCH = 6
 
 
 class Stage(NamedTuple):
@@ -32,14 +34,15 @@ STAGES = {
             "training_step",
             "ec2",
             1.3 if size == "base" else 2,
-            rounds=3,
+            rounds=3 if _ROUND[size] // batch >= _DISPATCH else 2,
             method=method,
             size=size,
             batch=batch,
-            steps=max(1, _DISPATCH[size] // batch),
+            steps=max(_DISPATCH, _ROUND[size] // batch),
+            their_steps=max(1, _ROUND[size] // batch),
         )
         for size, batch, (step, method) in itertools.product(
-            _DISPATCH, (64, 256), (("Game", "game"), ("Joint", "ec2"))
+            _ROUND, (64, 256), (("Game", "game"), ("Joint", "ec2"))
         )
     },
     "L-CIL step": _pair("driver_step", "lcil", 2),

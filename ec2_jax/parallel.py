@@ -17,11 +17,14 @@ def cores() -> int:
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """In order, and only a few items ahead: that bounds memory, and the wait after an interruption."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: collections.deque[Future[Result]] = collections.deque()
+    pool = ThreadPoolExecutor(threads)
+    pending: collections.deque[Future[Result]] = collections.deque()
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

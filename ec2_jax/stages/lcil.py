@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files
+from ec2_jax import files, remote
 from ec2_jax.analysis import driving
 from ec2_jax.driving import grammar, town
 from ec2_jax.methods.driving import METHODS
@@ -52,7 +52,9 @@ def _experiments(config: LcilConfig, workdir: Path) -> Outcome:
 
     jobs = list(itertools.product(range(config.seed, config.seed + config.repeats), _COLLECTIONS))
     # One of these small steps cannot fill two cores, so each core trains drivers of its own.
-    cells = list(progress_bar("Training drivers", len(jobs), map_ahead(cell, jobs, cores())))
+    # Not for a bucket, to which one thread would upload another's half-written checkpoint.
+    threads = 1 if remote.mirror_of(workdir) else cores()
+    cells = list(progress_bar("Training drivers", len(jobs), map_ahead(cell, jobs, threads)))
     results = {
         experiment: {
             method: [cell[method][experiment] for cell in cells if experiment in cell[method]]
