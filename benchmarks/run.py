@@ -26,7 +26,7 @@ def _pair(function: str, module: str, target: float, rounds: int = 5, **settings
     return Stage(paths, settings, {"PyTorch": target}, rounds)
 
 
-_PEAK = "Matmul peak, a GFLOP"
+_PEAK, _EVALUATION = "Matmul peak, a GFLOP", "Evaluation, a step"
 STAGES = {
     _PEAK: Stage({"ours": "benchmarks.ours:matmul_peak"}, {}, {}),
     **{
@@ -48,12 +48,12 @@ STAGES = {
     "L-CIL step": _pair("driver_step", "lcil", 2),
     "Policy fit of 20,000 steps, a step": _pair("policy_fit", "head", 5, rounds=1),
     "Frames to features, a frame": _pair("features", "resnet", 1),
-    "Evaluation, a step": Stage(
+    _EVALUATION: Stage(
         {
             "ours": "benchmarks.ours:evaluation",
             "upstream": "benchmarks.pytorch.evaluation:upstream",
             "upstream without effects": "benchmarks.pytorch.evaluation:plain",
-            "ours, 8 actions a look": "benchmarks.ours:chunked_evaluation",
+            "chunked": "benchmarks.ours:chunked_evaluation",
         },
         {"episodes": 16, "horizon": 40},
         {"upstream": 15, "upstream without effects": 2},
@@ -87,11 +87,14 @@ def main() -> None:
     gigaflops = 1e3 / rows.pop(_PEAK)["ours"]["ms"]
     print(f"Matmul peak: {gigaflops:.0f} GFLOP/s. Where a cell has two figures, ours is first.\n")
     print_table(_HEADER, (line for name, row in rows.items() for line in _lines(name, row, gigaflops)))
+    if evaluation := rows.get(_EVALUATION):
+        each_step, chunked = evaluation["ours"]["ms"], evaluation["chunked"]["ms"]
+        print(f"With 8 actions a look: {chunked:.2f} ms a step, a further {each_step / chunked:.1f} times.")
 
 
 def _lines(name: str, row: Row, gigaflops: float) -> Iterator[list[str]]:
     ours = row["ours"]
-    for other in [each for each in row if each != "ours"] or [""]:
+    for other in list(STAGES[name].targets) or [""]:
         sides = [ours, row[other]] if other else [ours]
         ratio = f"{sides[1]['ms'] / ours['ms']:.2f}" if other else ""
         shares = [f"{ours['flops'] / side['ms'] / 1e6 / gigaflops:.0%}" for side in sides if ours["flops"]]

@@ -162,7 +162,7 @@ class PolicyConfig:
     proprio_scale: NonNegativeFloat = 8.0
     gpt_scale: NonNegativeFloat = 1.0
     prompt_scale: NonNegativeFloat = 2.0
-    video_noise: NonNegativeFloat = 0.3  # Added to whitened instruction videos while fitting.
+    video_noise: NonNegativeFloat = 0.3  # Its mean size, added to whitened instruction videos while fitting.
 
 
 @settings

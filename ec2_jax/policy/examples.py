@@ -15,7 +15,7 @@ from ec2_jax.policy.core import Card, history_lags
 from ec2_jax.policy.model import Instruction, Model
 
 PROMPTS_PER_FRAME = 6
-_COPIES_OF_A_VIDEO = 8
+_COPIES_OF_A_VIDEO = 32
 _BLOCK = 64
 _NEEDS = {
     "text": "a sentence. Prepare it with reader.sentence, or set instruction=video",
@@ -98,7 +98,11 @@ def instruction_choices(
         # Noisy copies get other messages, so the head meets more of the ways to say its task.
         videos = [d.as_video(model) for d in demonstrations]
         owned = [
-            (owner, video + card.head.video_noise * rng.standard_normal(video.shape, np.float32))
+            (
+                owner,
+                video
+                + rng.uniform(0, 2 * card.head.video_noise) * rng.standard_normal(video.shape, np.float32),
+            )
             for owner, video in enumerate(videos)
             for _ in range(_COPIES_OF_A_VIDEO if card.head.video_noise else 1)
         ]
