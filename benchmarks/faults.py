@@ -102,7 +102,8 @@ class Trials:
     def full_disk(self, disk: Path) -> Row:
         """Leaves a little more room after each failure, so that the disk fills at several places."""
         with tempfile.TemporaryDirectory(dir=disk) as name:
-            ballast, messages = Path(name) / "ballast", []
+            ballast = Path(name) / "ballast"
+            messages: list[str] = []
             with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
                 while file.write(bytes(2**16)):
                     pass

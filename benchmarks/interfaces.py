@@ -35,7 +35,7 @@ def commands(demo: Path, scratch: Path) -> dict[str, Callable[[], Any]]:
     def command(name: str, workdir: str, *words: Any) -> Callable[[], Any]:
         return functools.partial(python, "-m", f"experiments.{name}", "--workdir", scratch / workdir, *words)
 
-    rows = {
+    rows: dict[str, Callable[[], Any]] = {
         "`--help`": functools.partial(python, "-m", "experiments.demo", "--help"),
         "`import ec2_jax`": functools.partial(python, "-c", "import ec2_jax"),
         "`demo`, already finished": functools.partial(python, "-m", "experiments.demo", "--workdir", demo),

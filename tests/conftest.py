@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Before MuJoCo or TFDS is imported. Commands run in subprocesses get MUJOCO_GL unset again.
 os.environ.setdefault("MUJOCO_GL", "egl")
@@ -8,9 +9,10 @@ os.environ["JAX_NUM_CPU_DEVICES"] = (
 )
 
 import hypothesis
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
-from ec2_jax.cache import keep_compiled_programs
 from tests.support import run_command
 
 hypothesis.settings.register_profile(
@@ -29,12 +31,26 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
-    # One for all the test processes, so that each recording and program is made once.
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    folder = tmp_path_factory.mktemp("cache")
     os.environ["EC2_JAX_CACHE"] = str(folder)
-    keep_compiled_programs()
+    # All the test processes share compiled programs, so that each is made once.
+    programs = folder.parents["PYTEST_XDIST_WORKER" in os.environ] / "programs"
+    for name, value in (
+        ("compilation_cache_dir", str(programs)),
+        ("persistent_cache_min_compile_time_secs", 0.1),
+    ):
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
+    compilation_cache.reset_cache()
     return folder
+
+
+@pytest.fixture(autouse=True)
+def ordinary_priority():
+    """As root, the AV1 encoder leaves its caller at real-time priority. Later subprocesses would starve."""
+    yield
+    if sys.platform == "linux":
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,7 @@ def test_an_instruction_video_is_another_episode_of_the_same_task(demo):
     assert allowed == [[2, 4], [3], [0, 4], [1], [0, 2]]
     assert np.array_equal(videos, [each.as_video(model) for each in shown])
     _, noisy = instruction_choices(model, card("video"), shown, rng)
-    assert [sorted({choice // 8 for choice in choices}) for choices in noisy] == allowed
+    assert [sorted({choice // 32 for choice in choices}) for choices in noisy] == allowed
     with pytest.raises(ec2_jax.UserError, match="task 'b' needs two demonstrations"):
         instruction_choices(model, card("video"), shown[:3], rng)
 

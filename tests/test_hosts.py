@@ -46,8 +46,10 @@ def test_two_hosts_survive_a_kill_and_a_preemption_in_a_bucket_and_one_finishes(
 
     for number, statuses in ((signal.SIGKILL, [1, -signal.SIGKILL]), (signal.SIGTERM, [143, 143])):
         before, hosts = saved_step(), start_hosts("ec_game", *settings)
+        deadline = time.monotonic() + 200
         while saved_step() == before:
-            assert all(host.poll() is None for host in hosts), [finish(host) for host in hosts]
+            running = all(host.poll() is None for host in hosts)
+            assert running and time.monotonic() < deadline, [finish(host) for host in hosts]
             time.sleep(0.05)
         hosts[1].send_signal(number)
         endings = [finish(host) for host in hosts]
