@@ -16,21 +16,23 @@ import psutil
 
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax import files
+from ec2_jax.cache import cache_root
 from ec2_jax.parallel import cores, map_ahead
 
 _COMMANDS = {
-    "prepare": ["--config.corpus.clips_per_task=24"],
+    "prepare": ["--config.corpus.clips_per_task=12"],
     "pretrain": ["--config.training.steps=1000"],
     "sweep": ["--config.counts=2,3"],
 }
 _KILLS = {"prepare": 6, "pretrain": 7, "sweep": 7}
+_PROGRAMS = cache_root() / "programs"
 _IMPORTS = 3.0  # Seconds in which a kill would test nothing.
 
 
 class Run:
     """A command in a process group of its own, with the work directory and the cache under `folder`."""
 
-    def __init__(self, command: str, folder: Path, programs: Path, *extra: str, workdir: str = "run") -> None:
+    def __init__(self, command: str, folder: Path, *extra: str, workdir: str = "run") -> None:
         self.workdir, self._log = folder / workdir, tempfile.TemporaryFile("w+")  # noqa: SIM115
         line = [
             sys.executable,
@@ -41,7 +43,7 @@ class Run:
             *_COMMANDS[command],
         ]
         # Compiled programs are shared, or most of the moments would fall within the compiler.
-        caches = {"EC2_JAX_CACHE": str(folder / "cache"), "JAX_COMPILATION_CACHE_DIR": str(programs)}
+        caches = {"EC2_JAX_CACHE": str(folder / "cache"), "JAX_COMPILATION_CACHE_DIR": str(_PROGRAMS)}
         self.process = subprocess.Popen(
             [*line, "--workdir", str(self.workdir), *extra],
             env={**os.environ, **caches, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
@@ -78,20 +80,20 @@ class Run:
 class Trials:
     def __init__(self, command: str, scratch: Path) -> None:
         self._command, self._scratch = command, scratch
+        began = time.monotonic()
         self._expected = self._start(self._fresh()).result()
+        self._seconds = time.monotonic() - began
 
     def kills(self) -> Row:
         """Each run resumes the one killed before it. One that ends first is checked, and all begins anew."""
-        rng, began = random.Random(self._command), time.monotonic()
-        assert self._start(self._fresh()).result() == self._expected
-        longest, folder = time.monotonic() - began, self._fresh()
+        rng, longest, folder = random.Random(self._command), 0.4 * self._seconds, self._fresh()
         moments: list[float] = []
         while len(moments) < _KILLS[self._command]:
-            run, moment = self._start(folder), _IMPORTS + rng.uniform(0, 0.6 * (longest - _IMPORTS))
+            run, moment = self._start(folder), rng.uniform(_IMPORTS, longest)
             try:
                 run.process.wait(moment)
                 assert run.result() == self._expected
-                folder = self._fresh()
+                folder, longest = self._fresh(), moment
             except subprocess.TimeoutExpired:
                 run.process.kill()
                 run.finish(-9, 0)
@@ -108,7 +110,7 @@ class Trials:
                 while file.write(bytes(2**16)):
                     pass
             while True:
-                os.truncate(ballast, ballast.stat().st_size - int(2**17 * 1.7 ** len(messages)))
+                os.truncate(ballast, ballast.stat().st_size - int(2**18 * 3 ** len(messages)))
                 run = self._start(Path(name))
                 if not run.process.wait():
                     assert run.result() == self._expected and messages
@@ -150,7 +152,7 @@ class Trials:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _start(self, folder: Path, *extra: str, **options: str) -> Run:
-        return Run(self._command, folder, self._scratch / "programs", *extra, **options)
+        return Run(self._command, folder, *extra, **options)
 
 
 def main() -> None:

@@ -110,7 +110,7 @@ def test_scene_a_then_b_then_a_gives_the_same_upright_frame():
 def test_skipping_meshes_out_of_view_changes_no_pixel(camera, monkeypatch):
     setup = Setup("drawer-open", camera, 96)
     culled = experts.record(setup, start(), stride=16).frames
-    monkeypatch.setattr(Renderer, "_out_of_view", lambda *_: np.array([], int))
+    monkeypatch.setattr(Renderer, "_out_of_view", lambda *_: False)
     assert np.array_equal(experts.record(setup, start(), stride=16).frames, culled)
 
 
