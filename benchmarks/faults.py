@@ -1,6 +1,7 @@
 """Kills, a full disk and rival runs. Each must end cleanly, and then give an unbroken run's result."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -80,25 +81,27 @@ class Run:
 class Trials:
     def __init__(self, command: str, scratch: Path) -> None:
         self._command, self._scratch = command, scratch
+
+    @functools.cached_property
+    def _unbroken(self) -> tuple[Any, float]:
         began = time.monotonic()
-        self._expected = self._start(self._fresh()).result()
-        self._seconds = time.monotonic() - began
+        return self._start(self._fresh()).result(), time.monotonic() - began
 
     def kills(self) -> Row:
         """Each run resumes the one killed before it. One that ends first is checked, and all begins anew."""
-        rng, longest, folder = random.Random(self._command), 0.4 * self._seconds, self._fresh()
+        rng, longest, folder = random.Random(self._command), 0.4 * self._unbroken[1], self._fresh()
         moments: list[float] = []
         while len(moments) < _KILLS[self._command]:
             run, moment = self._start(folder), rng.uniform(_IMPORTS, longest)
             try:
                 run.process.wait(moment)
-                assert run.result() == self._expected
+                assert run.result() == self._unbroken[0]
                 folder, longest = self._fresh(), moment
             except subprocess.TimeoutExpired:
                 run.process.kill()
                 run.finish(-9, 0)
                 moments.append(round(moment, 1))
-        assert self._start(folder).result() == self._expected
+        assert self._start(folder).result() == self._unbroken[0]
         return {"outcome": f"Killed after {', '.join(map(str, moments))} s; equal"}
 
     def full_disk(self, disk: Path) -> Row:
@@ -113,7 +116,7 @@ class Trials:
                 os.truncate(ballast, ballast.stat().st_size - int(2**18 * 3 ** len(messages)))
                 run = self._start(Path(name))
                 if not run.process.wait():
-                    assert run.result() == self._expected and messages
+                    assert run.result() == self._unbroken[0] and messages
                     return {"outcome": f"Filled {len(messages)} times; equal", "messages": messages}
                 messages.append(run.finish(1).replace(name, "")[:160])
 
@@ -122,7 +125,7 @@ class Trials:
         runs = [self._start(folder, workdir=name) for name in ("same", "same", "other")]
         refusals = [run for run in runs if run.process.wait()]
         assert len(refusals) == 1 and "Another run is using" in refusals[0].finish(1)
-        assert all(run.result() == self._expected for run in runs if run not in refusals)
+        assert all(run.result() == self._unbroken[0] for run in runs if run not in refusals)
         return {"outcome": "The second in one directory is refused; both that fill one cache are equal"}
 
     def killed_host(self) -> Row:
@@ -171,9 +174,9 @@ def main() -> None:
             record.row(f"kill -9, `{command}`", trials.kills)
             if command == "pretrain":
                 record.row("A full disk, `pretrain`", trials.full_disk, options.disk)
-                record.row("A killed host of two, `pretrain`", trials.killed_host)
             if command == "prepare":
                 record.row("Rival runs, `prepare`", trials.rivals)
+                record.row("A killed host of two, `pretrain`", Trials("pretrain", Path(scratch)).killed_host)
 
         list(map_ahead(try_out, ("pretrain", "sweep", "prepare"), cores()))
     print_table(("Fault", "Outcome"), ((name, row["outcome"]) for name, row in sorted(record.rows.items())))

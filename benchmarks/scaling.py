@@ -23,7 +23,6 @@ _LAYOUTS = (
     (8, 2048, False),
     (8, 2048, True),
     (64, 256, False),
-    (64, 16_384, False),
 )
 # A TPU v5e by Google's specification: bfloat16 FLOP/s, and the bytes a second that a ring can send, which
 # uses two of its four links, each at 50 GB/s one way.

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +92,11 @@ class DatasetWriter:
         for first in records:
             with (
                 files.atomically(self._folder / f"{_SHARD}-{len(self._lengths):05}") as partial,
-                contextlib.closing(ArrayRecordWriter(str(partial), "group_size:1,uncompressed")) as shard,
+                _shard_writer(partial) as write,
             ):
                 count = size = 0
                 for record in itertools.chain([first], records):
-                    shard.write(record)
+                    write(record)
                     count, size = count + 1, size + len(record)
                     if count == SHARD_EPISODES or size >= _SHARD_BYTES:
                         break
@@ -115,6 +115,16 @@ class DatasetWriter:
 
     def _shards(self) -> list[Path]:
         return sorted(self._folder.glob(f"{_SHARD}-*"))
+
+
+@contextlib.contextmanager
+def _shard_writer(path: Path) -> Iterator[Callable[[bytes], None]]:
+    named = files.writing(path)  # As a decorator, so that a reader's errors are not blamed on the disk.
+    shard = named(ArrayRecordWriter)(str(path), "group_size:1,uncompressed")
+    try:
+        yield named(shard.write)
+    finally:
+        named(shard.close)()
 
 
 def _image_key(number: int) -> str:

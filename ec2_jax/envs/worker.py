@@ -72,7 +72,7 @@ def serve(connection: Connection) -> None:
         try:
             service = service or Service()
             reply = getattr(service, method)(*arguments)
-        except UserError as error:
+        except (UserError, OSError) as error:
             reply = error
         except Exception:
             reply = RuntimeError(f"A simulation worker failed:\n{traceback.format_exc()}")
