@@ -203,4 +203,6 @@ def _set_up_process() -> None:
     log = logging.getLogger("ec2_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    # When a save fails, Orbax leaves a traceback for every array. The command's own error says it once.
+    logging.getLogger("asyncio").addFilter(lambda record: "never retrieved" not in record.getMessage())
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
