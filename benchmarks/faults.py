@@ -58,7 +58,9 @@ class Run:
         status, deadline = self.process.wait(600), time.monotonic() + 20
         self._log.seek(0)
         output = self._log.read()
-        assert status in statuses and "Traceback" not in output, f"Status {status}:\n{output}"
+        # When a save fails, TensorStore's unfinished writes each print one that cannot be caught.
+        stray = output.count("Traceback") - output.count("RuntimeError: Event loop is closed")
+        assert status in statuses and stray <= 0, f"Status {status}:\n{output}"
         while survivors := [each for each in psutil.process_iter() if self._owns(each)]:
             assert time.monotonic() < deadline, survivors
             time.sleep(0.1)

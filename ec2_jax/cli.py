@@ -197,12 +197,17 @@ def _preempt(*_: Any) -> None:
     raise Preempted("Finished work is kept.")
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
+
+
 def _set_up_process() -> None:
     # As under `python -m`, so that a user's own speaker is found; last, so that it shadows nothing.
     sys.path.append(str(Path.cwd()))
     log = logging.getLogger("ec2_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-    # When a save fails, Orbax leaves a traceback for every array. The command's own error says it once.
-    logging.getLogger("asyncio").addFilter(lambda record: "never retrieved" not in record.getMessage())
+    # When a save fails, Orbax logs a traceback for every array. The command's own error says it once.
+    for name in ("asyncio", "absl"):
+        logging.getLogger(name).addFilter(_has_no_traceback)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"

@@ -109,7 +109,7 @@ def writing(path: PathLike) -> Iterator[None]:
     except UserError:
         raise
     except (ValueError, RuntimeError) as error:
-        cause = str(error).splitlines()[0][:300]
+        cause = "no space is left" if "No space left" in str(error) else str(error).splitlines()[0][:300]
         raise UserError(f"Cannot write {path}: {cause}. Check the free space, then run again.") from error
 
 
