@@ -54,9 +54,14 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
             with files.reading(f"Episode {episode.id} of {name}", naming=True):
                 tokenizer.encode_batch(episode.instructions)
 
+    @functools.cache
+    def check_every_source() -> None:
+        for name, source in zip(names, sources, strict=True):
+            check_sentences(name, source)
+
     parts = []
     for name, source in zip(names, sources, strict=True):
-        parts.append(datasets.features(source, backbone, functools.partial(check_sentences, name, source)))
+        parts.append(datasets.features(source, backbone, check_every_source))
         check_sentences(name, parts[-1].clips)
     features = join_features(parts)
     training, held_out, skipped = _split(features.clips, names)

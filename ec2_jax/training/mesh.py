@@ -64,7 +64,6 @@ class Placement(NamedTuple):
 
 
 def placement(batch_size: int, parameters: int, shard_parameters: bool) -> Placement:
-    check_batch_size(batch_size)
     devices = _devices()
     if _is_optional():
         low, high = _WORTH_SPLITTING
