@@ -38,7 +38,7 @@ def left_handle_in_reach(episodes: int, seed: int) -> Row:
         simulation = begin(Setup("kitchen-left-door", "left", 32), Start(Purpose.EVALUATION, seed, index))
         model, data = simulation.model, simulation.data
         for _ in range(4):  # Each search goes on from the last.
-            data.qpos[:JOINTS] = solve_route(model, data, task, np.zeros((1, 3)))[-1]
+            data.qpos[:JOINTS] = solve_route(model, data, task)[-1]
         data.qpos[JOINTS:ARM] = 0  # Open, the fingers would pass on either side.
         simulation.adopt(data.qpos)
         touches += model.body("hingeleftdoor").id in model.geom_bodyid[data.contact.geom]

@@ -24,8 +24,9 @@ from ec2_jax.methods.game import draw
 from ec2_jax.methods.imitation import Imitation
 from ec2_jax.parallel import cores, map_ahead
 from ec2_jax.policy.backbone import Backbone
-from ec2_jax.policy.examples import PROMPTS_PER_FRAME, ExampleSampler
+from ec2_jax.policy.examples import PROMPTS_PER_FRAME
 from ec2_jax.policy.model import build_method
+from ec2_jax.policy.sampling import ExampleSampler
 from ec2_jax.policy.streaming import Policy
 from ec2_jax.training import mesh
 from ec2_jax.training.loop import Run, train
@@ -96,7 +97,7 @@ def policy_fit(settings: dict[str, Any]) -> Entry:
     """The paper's head, with its checkpoints and metrics."""
     config = load_config("few_shot", "few_shot:paper_recipe", {"model_path": "unused"})
     sampler = ExampleSampler(
-        [synthetic.examples(1000, config.policy.chunk, (PROMPTS_PER_FRAME,))], config.policy
+        [synthetic.examples(1000, config.policy.chunk, (PROMPTS_PER_FRAME,))], ["task"], config.policy
     )
     module = Imitation(config.policy, 4)
     entry = _steps(module, sampler.sample, config.fitting, sampler.statistics)

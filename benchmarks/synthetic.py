@@ -47,7 +47,7 @@ def frames(count: int) -> np.ndarray:
 def examples(count: int, chunk: int, prompts: tuple[int, ...] = ()) -> Examples:
     """Of the default backbone's and the micro model's widths."""
     rng = np.random.default_rng(0)
-    shapes = (1152,), (*prompts, 128), (*prompts, 128), (4,), (chunk, 4)
+    shapes = (1152,), (*prompts, 128), (*prompts, 128), (4,), (0,), (chunk, 4)
     *inputs, actions = (rng.standard_normal((count, *shape), np.float32) for shape in shapes)
     return Examples(Inputs(*inputs), actions, np.ones((count, chunk), bool))
 

@@ -42,6 +42,7 @@ COMMANDS = {
     ),
     "few_shot": Command(configs.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
     "evaluate": Command(configs.EvaluateConfig, "Roll a policy out and score it.", True),
+    "analyze": Command(configs.AnalyzeConfig, "Measure a model's emergent language."),
     "sweep": Command(configs.SweepConfig, "Run a grid of methods, tasks and seeds, and build its tables."),
     "lcil": Command(configs.LcilConfig, "Run L-CIL's driving experiments."),
 }
@@ -52,6 +53,7 @@ _OWN_FLAGS = {
     "model_path": ("--model", "a pre-trained model's folder (required)"),
     "policy_path": ("--policy", "an exported policy's folder (required)"),
     "shard": ("--shard", "I/N: run only the Ith of N parts, from 0"),
+    "dry_run": ("--dry-run", "print the cost and rebuild the tables, but run nothing"),
     "say": ("--say", "a sentence for the trained car to drive; the route goes to WORKDIR/route.png"),
 }
 _HOST_FLAGS: dict[str, dict[str, Any]] = {
@@ -186,8 +188,9 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("--workdir", metavar="DIR", help=f"where results go (default: runs/{name})")
         for key, (flag, meaning) in _OWN_FLAGS.items():
             if key in keys:
-                action = "append" if isinstance(keys[key], tuple) else "store"
-                own.add_argument(flag, action=action, dest=key, metavar=flag[2:].upper(), help=meaning)
+                action = {tuple: "append", bool: "store_true"}.get(type(keys[key]), "store")
+                named: Any = {} if action == "store_true" else {"metavar": flag[2:].upper()}
+                own.add_argument(flag, action=action, dest=key, help=meaning, **named)
         for key in _HOST_FLAGS if command.spans_hosts else ():
             own.add_argument(f"--{key}", **_HOST_FLAGS[key])
     return parser

@@ -126,6 +126,7 @@ class ModelConfig:
     # Hides visible frames in training. A scene all but names its task, so the prompt would go unread.
     frame_dropout: Fraction = 0.5
     completion_weight: NonNegativeFloat = 3.0
+    alignment_weight: NonNegativeFloat = 0.0  # Makes a clip's message and its sentence prompt alike.
 
     @property
     def width(self) -> int:
@@ -153,16 +154,25 @@ class TrainingConfig:
 class PolicyConfig:
     """The head on the frozen model."""
 
-    hidden: tuple[PositiveInt, ...] = (256, 256)
-    chunk: PositiveInt = 8  # Actions per look.
-    loss: Literal["l1", "likelihood"] = "l1"
+    hidden: tuple[PositiveInt, ...] = (128, 128)
+    chunk: NonNegativeInt = 0  # Actions per look. 0 is 8, or those of 0.4 s if they are fewer.
+    loss: Literal["l1", "huber", "likelihood"] = "l1"
     batch_norm: bool = False  # Otherwise the demonstrations' statistics normalise every batch.
     # The weight of each of the head's inputs; 0 leaves it out.
-    frame_scale: NonNegativeFloat = 0.3
+    frame_scale: NonNegativeFloat = 0.1
     proprio_scale: NonNegativeFloat = 8.0
-    gpt_scale: NonNegativeFloat = 1.0
+    gpt_scale: NonNegativeFloat = 0.3
     prompt_scale: NonNegativeFloat = 2.0
-    video_noise: NonNegativeFloat = 0.3  # Its mean size, added to whitened instruction videos while fitting.
+    layout_scale: NonNegativeFloat = 3.0
+    components: NonNegativeInt = 32  # Of the frame, gpt and prompt inputs, the leading ones; 0 keeps all.
+    film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
+
+    # While fitting.
+    blend: NonNegativeFloat = 0.5  # Adds about this share of the difference between two demonstrations.
+    drift: NonNegativeFloat = 1.0  # Displaces the robot by about this many steps' motion, to be undone.
+    view_noise: NonNegativeFloat = 1.0  # On the frame and gpt inputs, as a share of their size.
+    prompt_noise: NonNegativeFloat = 0.0
+    video_noise: NonNegativeFloat = 0.3  # Its mean size, added to whitened instruction videos.
 
 
 @settings

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ec2_jax.errors import UserError
+from ec2_jax.migrations import upgrade
 from ec2_jax.parallel import cores, map_ahead
 
 PathLike = str | os.PathLike[str]
 
-# Raising one of these needs a migration from the old version, and a test of it.
-FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 1, "driver": 1, "config": 1, "results": 1}
+# Raising one of these needs a step in `migrations`, and a test of it.
+FORMAT_VERSIONS = {"dataset": 1, "model": 1, "policy": 2, "driver": 1, "config": 2, "results": 1}
 # The file that describes each kind of folder.
 MANIFESTS = {
     "dataset": "ec2_jax.json",
@@ -68,9 +69,10 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     if not isinstance(content, dict) or content.pop("format", None) != _header(kind)["format"]:
         raise UserError(f"{path} is not an ec2_jax {kind} file. Choose another path.")
-    if (version := content.pop("version", None)) != FORMAT_VERSIONS[kind]:
+    if (version := content.pop("version", None)) not in range(1, FORMAT_VERSIONS[kind] + 1):
         raise UserError(f"{path} has format version {version}. Upgrade ec2_jax to read it.")
-    return content
+    with reading(path):
+        return upgrade(kind, version, content)
 
 
 def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:

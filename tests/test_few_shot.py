@@ -9,6 +9,7 @@ from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.examples import Demonstration, instruction_choices, make_examples
+from ec2_jax.policy.landmarks import fit_landmarks
 from ec2_jax.training.metrics import read_metrics
 from tests.support import moving_square, run_here
 
@@ -18,23 +19,27 @@ def card(modality="text", **head):
 
 
 def demonstration(model, index, task="slide", length=12):
-    features = model.backbone(moving_square(index, length).frames)
-    return Demonstration(task, [f"{task} it"], features, np.ones((length, 2)), np.ones((length, 3)))
+    frames = moving_square(index, length).frames
+    return Demonstration(
+        task, [f"{task} it"], frames[0], model.backbone(frames), np.ones((length, 2)), np.ones((length, 3))
+    )
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 8, 20])
 def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
-    shown = Demonstration("slide", ["slide it"], model.backbone(frames), proprio, np.ones((61, 3)))
-    frame, gpt, prompt, _ = make_examples(model, card(chunk=chunk), [shown], seed=0)[0].inputs
+    shown = Demonstration("slide", ["slide it"], frames[0], model.backbone(frames), proprio, np.ones((61, 3)))
+    landmarks = fit_landmarks(model.backbone, [np.roll(frames[0], 4 * shift, 0) for shift in (1, 0, -1, 1)])
+    frame, gpt, prompt, _, layout = make_examples(model, card(chunk=chunk), landmarks, [shown], 0)[0].inputs
+    assert layout.any()
 
-    policy = BatchedPolicy(model, card(chunk=chunk), {}, {})
+    policy = BatchedPolicy(model, card(chunk=chunk), {"landmarks": landmarks}, {})
     state = policy.init(["slide it"])
     for step in range(0, 61, chunk):
         state, inputs = policy.perceive(state, frames[None, step], proprio[None, step], block=1)
         for seen, trained in zip(
-            inputs, (frame[step], gpt[step, 0], prompt[step, 0], proprio[step]), strict=True
+            inputs, (frame[step], gpt[step, 0], prompt[step, 0], proprio[step], layout[step]), strict=True
         ):
             np.testing.assert_allclose(seen[0], trained, atol=2e-3, rtol=1e-3)
 

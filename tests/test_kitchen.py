@@ -8,7 +8,7 @@ import pytest
 import ec2_jax
 from ec2_jax.envs import experts, tasks
 from ec2_jax.envs.kitchen import tasks as kitchen
-from ec2_jax.envs.kitchen.simulation import HOME
+from ec2_jax.envs.kitchen.tasks import HOME
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
 from tests.support import ROOT, run_here

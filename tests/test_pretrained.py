@@ -19,7 +19,7 @@ from tests import reference_resnet
 @pytest.mark.parametrize("name, stages", [("resnet18", 2), ("resnet18", 4), ("resnet50", 1), ("resnet50", 4)])
 def test_resnet_equals_timms(name, stages):
     expected = json.loads(reference_resnet.PATH.read_text())[name][stages - 1]
-    maps = jax.jit(resnet.feature_maps)(resnet_weights(name, stages), reference_resnet.image()[None])
+    maps = jax.jit(resnet.feature_maps)(resnet_weights(name, stages), reference_resnet.image()[None])[-1]
     np.testing.assert_allclose(reference_resnet.sample(np.asarray(maps[0])), expected, atol=2e-4, rtol=2e-4)
 
 
@@ -43,9 +43,17 @@ def test_a_local_file_is_a_backbone_and_its_content_is_its_fingerprint(tmp_path)
     assert Backbone.pretrained(local.config).fingerprint != local.fingerprint
 
 
+def test_r3ms_names_give_the_same_backbone(tmp_path):
+    tensors = {f"module.convnet.{name}": each for name, each in random_resnet().items()}
+    safetensors.numpy.save_file({**tensors, "module.lang_rew.weight": np.ones(3)}, tmp_path / "r3m")
+    jax.tree.map(
+        np.testing.assert_array_equal, *(resnet_weights(str(x), 2) for x in (tmp_path / "r3m", "random"))
+    )
+
+
 def test_bad_weights_are_named(tmp_path):
     path = tmp_path / "weights.safetensors"
-    with pytest.raises(UserError, match="resnet18, resnet50 or a safetensors file"):
+    with pytest.raises(UserError, match="resnet18, resnet50 or a file of weights"):
         resnet_weights(str(path), 2)
     safetensors.numpy.save_file({"encoder.weight": np.zeros(1)}, path)
     with pytest.raises(UserError, match=r"weights\.safetensors has no tensor 'conv1\.weight'"):

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import ec2_jax
+from ec2_jax import files
+from ec2_jax.config import from_dict
+from ec2_jax.stages.configs import FewShotConfig
 from ec2_jax.training.metrics import read_metrics
 from tests import toy_run
 from tests.support import read_results, run_here
@@ -28,6 +31,15 @@ def test_a_stored_dataset_model_and_policy_give_what_they_gave():
     policy.reset(text=expected["sentence"])
     actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
+
+
+def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
+    head = ec2_jax.load_policy(VERSION_1 / "policy").card.head
+    assert (head.chunk, head.layout_scale, head.components, head.blend, head.drift) == (8, 0, 0, 0, 0)
+    stored = {"format": "ec2_jax.config", "version": 1, "config": {"policy": {"chunk": 3}}}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    assert (config.adapt, config.policy.chunk, config.policy.view_noise) == (False, 3, 0)
 
 
 def test_a_stored_work_directory_is_still_finished(tmp_path):

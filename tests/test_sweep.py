@@ -1,10 +1,20 @@
+import shutil
+
 import numpy as np
 import pytest
 
-from ec2_jax.analysis import tables
+import ec2_jax
+from ec2_jax.analysis.scores import Cell, group_scores
 from ec2_jax.analysis.statistics import stratified_interval
+from ec2_jax.analysis.tables import build_tables
+from ec2_jax.analysis.trends import build_trends
+from ec2_jax.config import ModelConfig
 from ec2_jax.errors import UserError
-from ec2_jax.stages import sweep
+from ec2_jax.stages import following, grid, sweep
+from ec2_jax.stages.configs import SweepConfig
+from ec2_jax.stages.sweep_results import finished_cells
+from ec2_jax.training.metrics import read_metrics
+from tests import layouts
 from tests.support import read_results, run_here
 
 GRID = "--config.methods=ec2,lcil", "--config.counts=2,3", "--config.instructions=text"
@@ -31,8 +41,10 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
     assert fitted == [("lcil", 2), ("lcil", 3), ("lcil", 2)]
     assert (summary["finished"], summary["failed"]) == (4, 0)
     assert summary["success_metaworld_2_text_ec2"] == read_results(demo)["summary"]["success_text"]
-    with pytest.raises(SystemExit, match="holds another run: seeds was"):
-        run_here("sweep", tmp_path, *GRID, "--config.seeds=1")
+    wider = run_here("sweep", tmp_path, *GRID, "--config.counts=2,3,4", "--dry-run")["summary"]
+    assert (wider["cells"], wider["finished"]) == (6, 4) and len(fitted) == 3
+    with pytest.raises(SystemExit, match="holds another run: adapt was"):
+        run_here("sweep", tmp_path, *GRID, "--config.adapt=true")
 
 
 @pytest.mark.parametrize(
@@ -41,6 +53,7 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
         (["--shard", "2/2"], "counts from 0"),
         (["--config.seed=3"], "Set seeds"),
         (["--config.counts=2,2"], "twice"),
+        (["--config.methods=ec2@huge"], "preset"),
         (["--config.methods=game"], "cannot carry a policy"),
         (["--config.methods=lcil", "--config.instructions=video"], "cannot read video"),
     ],
@@ -51,19 +64,82 @@ def test_a_bad_grid_is_refused_before_any_work(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_table_pairs_runs_and_withholds_unfinished_means():
-    rates = {
-        tables.Cell(seed, method, task, "left", 10, "text"): 0.2 * seed + 0.5 * (task == "b") + lead
-        for seed in (0, 1)
-        for method, lead in (("ours", 0.1), ("theirs", 0), ("late", 0))
-        for task in "ab"
+def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "pretrain", lambda _, to, **__: shutil.copytree(demo / "model", to / "model"))
+    trials, fitted = following.trials, []
+    monkeypatch.setattr(following, "trials", lambda *given: fitted.append(given[1:]) or trials(*given))
+    options = "tasks=faucet-together", "adapt=true", "instructions=video", "evaluation.horizon=8"
+    run_here("sweep", tmp_path, *(f"--config.{each}" for each in options))
+
+    (content,) = finished_cells(tmp_path).values()
+    told = {
+        (r["task"], r["trial"]): {each["instruction"] for each in r["episodes"]} for r in content["trials"]
     }
-    rates[tables.Cell(1, "late", "b", "left", 10, "text")] = None
-    scores = tables.group_scores(rates, dict.fromkeys("ab", "suite"))
-    rows = [row[3:] for row in tables.success_section(scores, ["ours", "theirs", "late"]).table[1:]]
-    assert rows == [
-        ("ours", "45.0 (35.0 to 55.0)", ""),
-        ("theirs", "35.0 (25.0 to 45.0)", "+10.0 (+10.0 to +10.0)"),
-        ("late", "unfinished", ""),
+    assert len(told) == 8 and {r["starts_from"] for r in content["trials"]} == {"faucet-open"}
+    assert (
+        told["faucet-open", "video_crossed"]
+        == told["faucet-close", "video_crossed_wrong"]
+        == {"run the faucet"}
+    )
+    ((policy, lessons),) = fitted
+    assert not any(
+        "run the faucet" in text for each in lessons.chosen for text in each.demonstration.sentences
+    )
+    assert policy.instruction("open the tap", None) == "open the tap"
+    rows = read_metrics(tmp_path / "models/0_ec2_faucet-together_left_2")
+    assert rows[-1]["misalignment"] < rows[0]["misalignment"] / 2
+    assert "| faucet-together | 2 " in (tmp_path / "tables/following.md").read_text()
+
+
+def test_a_lorel_file_goes_to_the_tables_with_a_baseline_and_a_control(demo, tmp_path):
+    labels = ",Text Description\n" + "".join(f"{index},open drawer {index % 3}\n" for index in range(12))
+    data = "--data", layouts.lorel(tmp_path / "lorel", labels, 12)
+    options = "--config.methods=bcz,proprio", "--config.evaluation.horizon=8", "--config.fitting.steps=20"
+    summary = run_here("sweep", tmp_path / "run", *data, *options)["summary"]
+    assert summary["finished"] == 3  # The control's policy is the same under both kinds of instruction.
+    assert summary["success_metaworld_2_video_proprio"] == summary["success_metaworld_2_video_bcz"] == 0
+    assert "BC-Z-loss" in (tmp_path / "run/tables/table1.tex").read_text()
+    with pytest.raises(UserError, match="no emergent language"):
+        ec2_jax.load_model(tmp_path / "run/models/0_bcz/model").speak(np.zeros((2, 32, 32, 3), np.uint8))
+
+
+def test_a_variant_shares_the_model_unless_it_changes_pretraining():
+    config = SweepConfig(methods=("ec2@r3m_rule", "ec2@mini"), tasks=("hammer",), instructions=("text",))
+    ruled, larger = grid.cells_of(config)
+    assert [grid.model_name(config, cell) for cell in (ruled, larger)] == ["0_ec2", "0_ec2@mini"]
+    assert grid.fit_settings(config, ruled).evaluation.protocol == "r3m"
+    assert grid.settings_of(config, "ec2@mini").model == ModelConfig(size="mini")
+
+
+def made_up_scores():
+    rates = {
+        Cell(seed, method, task, "left", count, "text"): 0.2 * seed + 0.5 * (task == "b") + lead
+        for seed in (0, 1)
+        for method, lead in (("ec2", 0.1), ("my_own:Method", 0), ("no_ec", 0), ("ec2@mini", 0.2))
+        for task in "ab"
+        for count in (5, 10)
+    }
+    del rates[Cell(1, "no_ec", "b", "left", 10, "text")]
+    return group_scores(rates, dict.fromkeys("ab", "suite"), [(0, "left"), (1, "left")])
+
+
+def test_the_tables_pair_runs_and_withhold_unfinished_means():
+    tables = build_tables(made_up_scores(), [], "ec2")
+    assert [row[3:] for row in tables["gains"].as_text()[-4:]] == [
+        ["EC²", "45.0 (35.0 to 55.0)", ""],
+        ["EC² (-EC)", "unfinished", ""],
+        ["EC², mini", "55.0 (45.0 to 65.0)", "-10.0 (-10.0 to -10.0)"],
+        ["my_own:Method", "35.0 (25.0 to 45.0)", "10.0 (10.0 to 10.0)"],
     ]
+    assert tables["table2"].as_text()[1][:4] == ["suite", "5", "45.0 (35.0 to 55.0)", "35.0 (25.0 to 45.0)"]
+    written = tables["table1"].as_files()
+    assert written["csv"].splitlines()[1] == "suite,5,text,45.0,35.0,55.0,35.0,25.0,45.0"
+    assert r"my\_own:Method" in written["tex"]
     assert stratified_interval(np.array([[0.0, 0], [1, 1]])) == (0.5, 0.5)
+
+
+def test_the_figures_follow_demonstrations_and_size():
+    trends = build_trends(made_up_scores(), {"ec2@mini": [{"a_b": 0.2}, {"a_b": 0.4}]}, "micro")
+    assert [row[2] for row in trends["figure4"].table.rows if row[1] == "EC²"] == ["5", "10"]
+    shown = [(row[2], row[3].mean) for row in trends["figure5"].table.rows[:3]]
+    assert shown == [("mini", 30), ("micro", 45), ("mini", 55)]

@@ -15,7 +15,9 @@ _BATCHES = 8
 _BLOCK = 250
 
 
-def completion_errors(apply: Apply, sampler: ClipSampler, cropped: int, seed: int) -> dict[str, float]:
+def completion_errors(
+    apply: Apply, sampler: ClipSampler, cropped: int, seed: int, reads_text: bool = True
+) -> dict[str, float]:
     """Mean squared errors on the same 2,000 crops, in whitened units: guessing the mean scores about 1."""
     rng = np.random.default_rng(seed)
     rows = []
@@ -27,14 +29,13 @@ def completion_errors(apply: Apply, sampler: ClipSampler, cropped: int, seed: in
         row = {}
         for suffix, prompter in prompters.items():
             row[f"emergent{suffix}"] = apply("emergent_loss", batch, True, apply("speak", prompter.clips))
-            row[f"natural{suffix}"] = apply("natural_loss", batch._replace(tokens=prompter.tokens), True)
+            if reads_text and sampler.vocabulary:
+                row[f"natural{suffix}"] = apply("natural_loss", batch._replace(tokens=prompter.tokens), True)
         _, segment = crop(batch.windows, batch.valid, batch.crop_starts, cropped)
         for name, guess in plain_guesses(batch, cropped).items():
             row[name] = completion_loss(jnp.asarray(guess), segment.latents, segment.valid)
         rows.append(row)
     names = [name for name in rows[0] if all(name in row for row in rows)]
-    if not sampler.vocabulary:
-        names = [name for name in names if not name.startswith("natural")]
     return {name: float(np.mean([row[name] for row in rows])) for name in names}
 
 

@@ -45,15 +45,26 @@ def curves_section(title: str, rows: Sequence[Mapping[str, float]]) -> Section:
     return Section(title, "Each point is the mean over the steps since the one before.", figures.curves(rows))
 
 
-def game_section(game: Mapping[str, Any]) -> Section:
+def game_summary(game: Record, suffix: str = "") -> dict[str, float]:
+    return {
+        (name if name == "accuracy" else f"accuracy_{name}") + suffix: wins / rounds
+        for name, (wins, rounds) in game["wins"].items()
+    }
+
+
+def game_section(games: Mapping[str, Record]) -> Section:
+    """By the heading of each one's column. They all played the same rounds."""
+    game = next(iter(games.values()))
     text = (
         f"From the discrete message alone, the listener picks one of {game['clips_per_round']} "
         "held-out clips of one camera, or the target reversed or shuffled. "
         "Intervals are 95% and treat rounds as "
         f"independent, though they reuse {game['held_out_clips']} clips."
     )
-    rows = [(_DISTRACTORS[name], rate(*wins)) for name, wins in game["wins"].items()]
-    return Section("The game", text, table=[("Against", "Rounds won"), *rows])
+    rows = [
+        (_DISTRACTORS[name], *(rate(*each["wins"][name]) for each in games.values())) for name in game["wins"]
+    ]
+    return Section("The game", text, table=[("Against", *games), *rows])
 
 
 def completion_section(errors: Mapping[str, float]) -> Section:

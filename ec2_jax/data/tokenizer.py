@@ -7,8 +7,9 @@ import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+import safetensors
 import tiktoken
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
 
@@ -17,6 +18,7 @@ from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.errors import UserError
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_GPT2 = "openai-community/gpt2"
 PADDING = -1  # Not 0, which is "!".
 
 
@@ -68,6 +70,16 @@ def named_tokenizer(name: str) -> Tokenizer:
     """`gpt2`, or `bytes`, which has no merges and so needs no download."""
     if name == "bytes":
         return Tokenizer(tuple(bytes([value]) for value in range(256)))
-    merges, vocabulary = (hub.download("openai-community/gpt2", f) for f in ("merges.txt", "vocab.json"))
+    merges, vocabulary = (hub.download(_GPT2, f) for f in ("merges.txt", "vocab.json"))
     ranks = data_gym_to_mergeable_bpe_ranks(str(merges), str(vocabulary))
     return Tokenizer(tuple(sorted(ranks, key=ranks.__getitem__)))
+
+
+def word_vectors(name: str, size: int) -> Float[np.ndarray, "token dim"]:
+    """The leading principal components of GPT-2's token embeddings. Bytes get random vectors."""
+    if name == "bytes":
+        return np.random.default_rng(0).standard_normal((256, size)).astype(np.float16)
+    with safetensors.safe_open(hub.download(_GPT2, "model.safetensors"), "np") as file:
+        table = file.get_tensor("wte.weight")
+    table = table - table.mean(0)
+    return (table @ np.linalg.eigh(table.T @ table)[1][:, -size:]).astype(np.float16)

@@ -1,6 +1,8 @@
-"""ResNet weights in the naming that timm and torchvision share."""
+"""ResNet weights in the naming that timm and torchvision share, or in R3M's."""
 
+import importlib
 import itertools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from ec2_jax.errors import UserError
 
 _REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
 _BATCH_NORM_EPSILON = 1e-5
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin")
+_R3M_PREFIX = re.compile(r"^(module\.)?(convnet\.)?")
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -27,16 +31,27 @@ def resnet_weights(source: str, stages: int) -> dict[str, Any]:
         path = hub.download(_REPOSITORIES[source], "model.safetensors")
     elif not (path := Path(source).expanduser()).is_file():
         raise UserError(
-            f"backbone.weights is {source!r}. Give {', '.join(_REPOSITORIES)} or a safetensors file's path."
+            f"backbone.weights is {source!r}. Give {', '.join(_REPOSITORIES)} or a file of weights."
         )
     with files.reading(path):
-        tensors = safetensors.numpy.load_file(path)
+        tensors = (
+            _load_checkpoint(path) if path.suffix in _TORCH_SUFFIXES else safetensors.numpy.load_file(path)
+        )
     try:
-        return fold_resnet(tensors, stages)
+        return fold_resnet({_R3M_PREFIX.sub("", name): each for name, each in tensors.items()}, stages)
     except KeyError as error:
         raise UserError(
             f"{path} has no tensor {error}. Save a ResNet's state dict under torchvision's or timm's names."
         ) from None
+
+
+def _load_checkpoint(path: Path) -> Tensors:
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError:
+        raise UserError(f"Reading {path} needs PyTorch. Install torch, or give a safetensors file.") from None
+    saved = torch.load(path, map_location="cpu", weights_only=True)  # Runs none of the file's code.
+    return {name: each.float().numpy() for name, each in saved.get("r3m", saved).items()}
 
 
 def fold_resnet(tensors: Tensors, stages: int) -> dict[str, Any]:

@@ -9,14 +9,21 @@ from ec2_jax.config import Modality, ModelConfig
 from ec2_jax.data.batches import Batch
 
 Metrics = dict[str, Float[Array, ""]]
+Settings = dict[str, Any]
 
 
 class Method(nn.Module):
     """Flax's `init` on `loss` makes the variables. Only the `params` collection trains."""
 
     config: ModelConfig
-    vocabulary: tuple[int, ...]  # The text tokens that the corpus uses, sorted.
+    vocabulary: tuple[int, ...]  # The text tokens that it has trained on.
     modalities: ClassVar[tuple[Modality, ...]] = ("text", "video")  # The instructions that it can read.
+    head: ClassVar[Settings] = {}  # The policy settings that are part of the method.
+    trains: ClassVar[bool] = True
+    listens: ClassVar[bool] = True  # Whether the instruction makes any difference to it.
+    speaks: ClassVar[bool] = False  # Whether it plays the game.
+    aligns: ClassVar[bool] = False  # Whether `config.alignment_weight` applies.
+    needs_word_vectors: ClassVar[bool] = False  # GPT-2's, as the constant `word_vectors`.
 
     def loss(
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
@@ -39,4 +46,4 @@ class Method(nn.Module):
         valid: Bool[Array, "batch visible"],
     ) -> Float[Array, "batch dim"]:
         """What a policy's head is told about the instruction and the latest frames, oldest first."""
-        raise NotImplementedError
+        return instruction

@@ -4,6 +4,7 @@ from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.data.batches import Batch
@@ -15,11 +16,12 @@ from ec2_jax.models.completer import Completer
 from ec2_jax.models.gpt import Cache
 from ec2_jax.models.prompts import MessagePrompt, Prompt, TextPrompt
 from ec2_jax.objectives.completion import completion_loss, crop
+from ec2_jax.objectives.contrastive import misalignment
 
 Kept = Bool[Array, "batch visible"] | bool  # Which visible frames the GPT is shown.
 
 
-def _every_other(tree: Any, first: int) -> Any:
+def every_other(tree: Any, first: int) -> Any:
     def take(x: Array) -> Array:
         # A reshape leaves each example on its device, which a strided slice does not.
         return x[first::2] if len(x) % 2 else x.reshape(-1, 2, *x.shape[1:])[:, first]
@@ -28,6 +30,8 @@ def _every_other(tree: Any, first: int) -> Any:
 
 
 class EC2(Game):
+    aligns = True
+
     def setup(self) -> None:
         super().setup()
         self.completer = Completer(self.config, self.gpt)
@@ -41,20 +45,34 @@ class EC2(Game):
         draws = draw(config, batch.clips, key)
         message, metrics = self.play(batch, draws, progress)
         # Each language completes half the batch: the same loss in expectation, at half the cost.
-        even, odd = (_every_other((batch, draws.kept, message), first) for first in (0, 1))
+        even, odd = (every_other((batch, draws.kept, message), first) for first in (0, 1))
         emergent, natural = self.emergent_loss(*even), self.natural_loss(*odd[:2])
         total = metrics["game_loss"] + config.completion_weight * (emergent + natural)
-        return total, {**metrics, "emergent_completion": emergent, "natural_completion": natural}
+        metrics |= {"emergent_completion": emergent, "natural_completion": natural}
+        if config.alignment_weight:
+            metrics["misalignment"] = self._misalignment(batch, self.message_prompt(message))
+            total += config.alignment_weight * metrics["misalignment"]
+        return total, metrics
+
+    def _misalignment(self, batch: Batch, emergent: Prompt) -> Float[Array, ""]:
+        """Ours, not the paper's: the head should get the same from a clip's message as from its sentence."""
+        visible = self.config.visible_frames
+        caches = [self.completer.read_prompt(each) for each in (emergent, self.text_prompt(batch.tokens))]
+        losses = []
+        for valid in (batch.valid[:, :visible], jnp.zeros((len(batch.valid), visible), bool)):
+            by_video, by_text = (self.features(cache, batch.windows[:, :visible], valid) for cache in caches)
+            losses.append(misalignment(by_video, by_text, batch.tokens[:, 0] >= 0))
+        return sum(losses)  # type: ignore[return-value]
 
     def emergent_loss(self, batch: Batch, kept: Kept, message: Message) -> Float[Array, ""]:
         """Equation 5."""
-        return self._completion_loss(batch, kept, self.message_prompt(message))
+        return self.prompted_loss(batch, kept, self.message_prompt(message))
 
     def natural_loss(self, batch: Batch, kept: Kept) -> Float[Array, ""]:
         """Equation 6, over the clips that have a sentence."""
-        return self._completion_loss(batch, kept, self.text_prompt(batch.tokens))
+        return self.prompted_loss(batch, kept, self.text_prompt(batch.tokens))
 
-    def _completion_loss(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, ""]:
+    def prompted_loss(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, ""]:
         _, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
         counted = segment.valid & prompt.valid.any(1, keepdims=True)
         return completion_loss(self.complete(batch, kept, prompt), segment.latents, counted)
@@ -72,7 +90,17 @@ class EC2(Game):
         if tokens is not None:
             return self.completer.read_prompt(self.text_prompt(tokens))
         assert clips is not None
-        return self.completer.read_prompt(self.message_prompt(self.speak(clips)))
+        return self.completer.read_prompt(self.video_prompt(clips))
+
+    def video_prompt(self, clips: Float[Array, "batch time latent"]) -> Prompt:
+        return self.message_prompt(self.speak(clips))
+
+    def mean_embeddings(
+        self, tokens: Int[Array, "batch token"], clips: Float[Array, "batch time latent"]
+    ) -> list[Float[Array, "batch dim"]]:
+        """Of each sentence's words and of each message's."""
+        prompts = self.text_prompt(tokens), self.video_prompt(clips)
+        return [each.embeddings.mean(1, where=each.valid[..., None]) for each in prompts]
 
     def features(
         self,

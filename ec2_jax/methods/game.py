@@ -40,6 +40,8 @@ def draw(config: ModelConfig, clips: Float[Array, "batch time latent"], key: Key
 
 
 class Game(Method):
+    speaks = True
+
     def setup(self) -> None:
         self.gpt = GPT(*SIZES[self.config.size])
         self.speaker = plugins.resolve(self.config, "speaker")(self.config, self.gpt)

@@ -1,5 +1,6 @@
 """Behaviour cloning on frozen features (section 3.4)."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,10 +11,14 @@ from jaxtyping import Array, Bool, Float, Key
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.methods.base import Metrics
-from ec2_jax.models.head import Head
-from ec2_jax.objectives.imitation import l1_loss, likelihood_loss
+from ec2_jax.models.head import Gaussian, Head
+from ec2_jax.objectives.imitation import huber_loss, l1_loss, likelihood_loss
 
 _VARIANCE_FLOOR = 1e-5  # Batch norm's usual epsilon. It also keeps a constant column finite.
+_WIDE = ("frame", "gpt", "prompt")
+# These have their sizes already. With one task, scaling the prompt would magnify mere paraphrase.
+_SIZED = ("prompt", "layout")
+_AXIS_ROWS = 1024
 
 
 class Inputs(NamedTuple):
@@ -24,6 +29,7 @@ class Inputs(NamedTuple):
     # The GPT's output when shown no frame. In `gpt` the frames all but drown the instruction.
     prompt: Float[Any, "batch dim"]
     proprio: Float[Any, "batch proprio"]
+    layout: Float[Any, "batch layout"]  # Of the episode's first frame.
 
 
 class Examples(NamedTuple):
@@ -32,19 +38,46 @@ class Examples(NamedTuple):
     valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.
 
 
+def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
+    values = values.reshape(-1, values.shape[-1])
+    mean, variance = values.mean(0, np.float64), values.var(0, np.float64)
+    return {"mean": mean.astype(np.float32), "variance": variance.astype(np.float32)}
+
+
+def fit_projections(inputs: Inputs, components: int) -> dict[str, Any]:
+    """The leading axes of each wide input, standardised. Ten demonstrations span few."""
+    projections = {}
+    for name in _WIDE:
+        if 0 < components < (values := getattr(inputs, name)).shape[-1]:
+            mean, variance = _moments(values).values()
+            deviation = np.ones_like(mean) if name in _SIZED else np.sqrt(variance + _VARIANCE_FLOOR)
+            rows = values.reshape(-1, len(mean))
+            rows = (rows[:: -(-len(rows) // _AXIS_ROWS)] - mean) / deviation
+            projections[name] = {"mean": mean, "matrix": _leading_axes(rows, components) / deviation[:, None]}
+    return projections
+
+
+def _leading_axes(rows: Float[np.ndarray, "row dim"], count: int) -> Float[np.ndarray, "dim axis"]:
+    from sklearn.utils.extmath import randomized_svd  # Not at the top: a policy in use does not need it.
+
+    return randomized_svd(rows, count, n_iter=3, random_state=0)[2].T.astype(np.float32)
+
+
+def project(inputs: Inputs, projections: Mapping[str, Any]) -> Inputs:
+    """Takes NumPy's arrays or JAX's."""
+    return inputs._replace(
+        **{
+            name: (getattr(inputs, name) - each["mean"]) @ each["matrix"]
+            for name, each in projections.items()
+        }
+    )
+
+
 def statistics(inputs: Inputs, actions: Float[np.ndarray, "step action"]) -> dict[str, Any]:
     """The `constants` of `Imitation`, from all the demonstrations."""
-
-    def moments(values: np.ndarray) -> dict[str, np.ndarray]:
-        values = values.reshape(-1, values.shape[-1])
-        mean, variance = values.mean(0, np.float64), values.var(0, np.float64)
-        return {"mean": mean.astype(np.float32), "variance": variance.astype(np.float32)}
-
     limits = {"low": actions.min(0), "high": actions.max(0)}
-    present = {
-        name: moments(x) for name, x in inputs._asdict().items() if x.size
-    }  # A robot may have no state.
-    return {**present, "action": moments(actions) | limits}
+    present = {name: _moments(x) for name, x in inputs._asdict().items() if x.size}
+    return {**present, "action": _moments(actions) | limits}
 
 
 class Imitation(nn.Module):
@@ -57,30 +90,33 @@ class Imitation(nn.Module):
     def loss(
         self, batch: Examples, key: Key[Array, ""], progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
-        config = self.config
-        x = self._standardise(batch.inputs, by_batch=config.batch_norm)
-        mean, log_deviation = self.head(x)
+        """The batch's inputs are projected already."""
+        mean, log_deviation = self._predict(batch.inputs, by_batch=self.config.batch_norm)
         action = self.variables["constants"]["action"]
         target = (batch.actions - action["mean"]) / jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
-        error = l1_loss(mean, target, batch.valid)
-        loss = error if config.loss == "l1" else likelihood_loss(mean, log_deviation, target, batch.valid)
-        return loss, {"action_error": error}
+        losses = {
+            "l1": l1_loss(mean, target, batch.valid),
+            "huber": huber_loss(mean, target, batch.valid),
+            "likelihood": likelihood_loss(mean, log_deviation, target, batch.valid),
+        }
+        return losses[self.config.loss], {"action_error": losses["l1"]}
 
     def act(self, inputs: Inputs) -> Float[Array, "batch chunk action"]:
         """The mean action, in the demonstrations' units and within their range."""
-        mean, _ = self.head(self._standardise(inputs, by_batch=False))
-        action = self.variables["constants"]["action"]
+        constants = self.variables["constants"]
+        mean, _ = self._predict(project(inputs, constants.get("projections", {})), by_batch=False)
+        action = constants["action"]
         actions = action["mean"] + mean * jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
         return jnp.clip(actions, action["low"], action["high"])
 
-    def _standardise(self, inputs: Inputs, by_batch: bool) -> Float[Array, "batch input"]:
+    def _predict(self, inputs: Inputs, by_batch: bool) -> Gaussian:
         """The inputs are frozen, so their exact statistics stand in for batch norm's running ones."""
-        parts = []
+        constants, parts = self.variables["constants"], {}
         for name, x in inputs._asdict().items():
             if x.size and (scale := getattr(self.config, f"{name}_scale")):
-                moments = {} if by_batch else self.variables["constants"][name]
-                if name == "prompt":
-                    # Already of unit size. With one task, scaling would magnify mere paraphrase.
+                moments = {} if by_batch else constants[name]
+                if name in (*_SIZED, *constants.get("projections", ())):
                     moments = {**moments, "variance": 1.0}
-                parts.append(scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments))
-        return jnp.concatenate(parts, axis=-1)
+                parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
+        condition = parts.pop("prompt", None) if self.config.film else None
+        return self.head(jnp.concatenate(list(parts.values()), axis=-1), condition)

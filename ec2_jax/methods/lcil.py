@@ -1,11 +1,12 @@
 """L-CIL's encoder and reconstruction loss, as pre-training for a robot's policy."""
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from typing import ClassVar
+
+from jaxtyping import Array, Float, Int, Key
 
 from ec2_jax.data.batches import Batch
 from ec2_jax.data.limits import SENTENCE_TOKENS
-from ec2_jax.methods.base import Method, Metrics
+from ec2_jax.methods.base import Method, Metrics, Settings
 from ec2_jax.models.autoencoder import Decoder, Reader
 from ec2_jax.models.prompts import TextPrompt
 from ec2_jax.objectives.words import reconstruction_loss
@@ -15,6 +16,7 @@ class LCIL(Method):
     """The corpus has no actions, so the encoder learns from its sentences alone and is then frozen."""
 
     modalities = ("text",)
+    head: ClassVar[Settings] = {"gpt_scale": 0.0}  # It would be the prompt over again.
 
     def setup(self) -> None:
         self.text_prompt = TextPrompt(self.config.width, self.vocabulary, SENTENCE_TOKENS)
@@ -24,7 +26,7 @@ class LCIL(Method):
         self, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
         prompt = self.text_prompt(batch.tokens)
-        ids = jnp.where(prompt.valid, jnp.searchsorted(jnp.array(self.vocabulary or [0]), batch.tokens), -1)
+        ids = self.text_prompt.rows(batch.tokens)
         loss = reconstruction_loss(self.decoder(self.encoder(*prompt).context, prompt.embeddings), ids)
         return loss, {}
 
@@ -35,11 +37,3 @@ class LCIL(Method):
     ) -> Float[Array, "batch dim"]:
         assert tokens is not None
         return self.encoder(*self.text_prompt(tokens)).context
-
-    def features(
-        self,
-        instruction: Float[Array, "batch dim"],
-        history: Float[Array, "batch visible latent"],
-        valid: Bool[Array, "batch visible"],
-    ) -> Float[Array, "batch dim"]:
-        return instruction

@@ -14,9 +14,24 @@ from ec2_jax.methods.base import Method
 _ROLES = {
     "method": (
         "methods.base:Method",
-        {"ec2": "methods.ec2:EC2", "game": "methods.game:Game", "lcil": "methods.lcil:LCIL"},
+        {
+            "ec2": "methods.ec2:EC2",
+            "game": "methods.game:Game",
+            "no_ec": "methods.ablations:NoEmergent",
+            "no_nl": "methods.ablations:NoNatural",
+            "caption": "methods.ablations:Captioned",
+            "r3m": "methods.baselines:R3M",
+            "bcz": "methods.baselines:BCZ",
+            "lcil": "methods.lcil:LCIL",
+            "untrained": "methods.controls:Untrained",
+            "backbone": "methods.controls:BackboneAlone",
+            "proprio": "methods.controls:ProprioAlone",
+        },
     ),
-    "speaker": ("models.speaker:Speaker", {"gpt": "models.speaker:GPTSpeaker"}),
+    "speaker": (
+        "models.speaker:Speaker",
+        {"gpt": "models.speaker:GPTSpeaker", "first_frame": "models.speaker:FirstFrameSpeaker"},
+    ),
     "listener": (
         "models.listener:Listener",
         {"gru": "models.listener:GRUListener", "gpt": "models.listener:GPTListener"},

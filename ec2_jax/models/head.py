@@ -23,13 +23,20 @@ class Head(nn.Module):
     action_size: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch input"]) -> Gaussian:
+    def __call__(
+        self, x: Float[Array, "batch input"], condition: Float[Array, "batch dim"] | None
+    ) -> Gaussian:
+        """A `condition` acts through FiLM (Perez et al., 2018)."""
         config = self.config
         if config.batch_norm:
             gain = self.param("gain", nn.initializers.ones, x.shape[1:])
             x = gain * x + self.param("shift", nn.initializers.zeros, x.shape[1:])
         for index, width in enumerate(config.hidden):
-            x = jax.nn.relu(Dense(width, name=f"hidden{index}")(x))
+            x = Dense(width, name=f"hidden{index}")(x)
+            if condition is not None:
+                film = Dense(2 * width, kernel_init=nn.initializers.zeros, name=f"film{index}")(condition)
+                x = x * (1 + film[:, :width]) + film[:, width:]
+            x = jax.nn.relu(x)
         mean = Dense(
             config.chunk * self.action_size, kernel_init=nn.initializers.normal(1e-3), name="output"
         )(x)

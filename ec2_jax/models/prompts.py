@@ -32,7 +32,7 @@ class TextPrompt(nn.Module):
     """
 
     width: int
-    vocabulary: tuple[int, ...]  # Sorted.
+    vocabulary: tuple[int, ...]
     max_tokens: int
 
     @nn.compact
@@ -43,12 +43,17 @@ class TextPrompt(nn.Module):
             "constants", "digits", lambda: init(self.make_rng("params"), (2, _BASE, self.width))
         )
         high, low = jnp.divmod(jnp.maximum(tokens, 0), _BASE)
-        known = tokens[..., None] == jnp.array(self.vocabulary or [-2])
-        words = self.param("words", nn.initializers.zeros, (known.shape[-1], self.width))
-        learned = jnp.where(known.any(-1, keepdims=True), words[known.argmax(-1)], 0)
+        rows = self.rows(tokens)
+        words = self.param("words", nn.initializers.zeros, (max(len(self.vocabulary), 1), self.width))
+        learned = jnp.where(rows[..., None] >= 0, words[rows], 0)
         positions = self.param("positions", small_normal, (self.max_tokens, self.width))
         embeddings = digits.value[0, high] + digits.value[1, low] + learned + positions[: tokens.shape[1]]
         return Prompt(embeddings, tokens >= 0)
+
+    def rows(self, tokens: Int[Array, "batch token"]) -> Int[Array, "batch token"]:
+        """Each token's place in the vocabulary, or -1."""
+        known = tokens[..., None] == jnp.array(self.vocabulary or [-2])
+        return jnp.where(known.any(-1), known.argmax(-1), -1)
 
 
 class MessagePrompt(nn.Module):

@@ -25,17 +25,20 @@ def for_cpu(weights: dict[str, Any]) -> dict[str, Any]:
 
 def feature_maps(
     weights: dict[str, Any], images: UInt8[Array, "batch size size 3"]
-) -> Float[Array, "batch side side channel"]:
+) -> list[Float[Array, "batch _side _side _channel"]]:
+    """Each stage's."""
     x = (images.astype(jnp.float32) / 255 - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_DEVIATION)
     x = jax.nn.relu(_convolve(x, weights["stem"], stride=2))
     x = jax.lax.reduce_window(
         x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0))
     )
+    maps = []
     for stage in range(1, len(weights)):
         blocks = weights[f"stage{stage}"]
         for index in range(len(blocks)):
             x = _block(x, blocks[f"block{index}"], stride=2 if stage > 1 and index == 0 else 1)
-    return x
+        maps.append(x)
+    return maps
 
 
 def pool(maps: Float[Array, "batch side side channel"], grid: int) -> Float[Array, "batch feature"]:

@@ -62,3 +62,10 @@ class GPTSpeaker(Speaker):
         start = jnp.zeros((self.config.width, 1, batch)), memories(self.gpt.empty_cache(batch, length))
         _, spoken = decode(speak, layers, *start, (jnp.arange(length), video, noise), batch)
         return Message(*(each.transpose(2, 0, 1) for each in spoken))
+
+
+class FirstFrameSpeaker(GPTSpeaker):
+    """A control: it shows how much of the game needs no motion."""
+
+    def __call__(self, clips: Float[Array, "batch time latent"], channel: Channel) -> Message:
+        return super().__call__(clips[:, :1], channel)

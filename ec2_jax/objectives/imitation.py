@@ -1,6 +1,7 @@
 """Behaviour cloning losses over chunks of actions."""
 
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 Actions = Float[Array, "batch chunk action"]
@@ -8,6 +9,10 @@ Actions = Float[Array, "batch chunk action"]
 
 def l1_loss(predicted: Actions, actions: Actions, valid: Bool[Array, "batch chunk"]) -> Float[Array, ""]:
     return jnp.abs(predicted - actions).mean(where=valid[..., None])
+
+
+def huber_loss(predicted: Actions, actions: Actions, valid: Bool[Array, "batch chunk"]) -> Float[Array, ""]:
+    return optax.huber_loss(predicted, actions).mean(where=valid[..., None])
 
 
 def likelihood_loss(

@@ -43,6 +43,11 @@ class Backbone:
         self._compiled_blocks.add(block)
         return features
 
+    def early_maps(self, frame: np.ndarray, most_pixels: int) -> list[Array]:
+        """The first two stages' maps of one frame, scaled to at most `most_pixels` a side."""
+        image = fit_frame(frame, min(self.config.image_size, most_pixels), self.config.crop)
+        return _early_maps(self._device_weights, image)
+
     @functools.cached_property
     def _device_weights(self) -> dict[str, Any]:
         return jax.device_put(
@@ -58,4 +63,9 @@ class Backbone:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _encode(grid: int, weights: dict[str, Any], images: Array) -> Array:
-    return resnet.pool(resnet.feature_maps(weights, images), grid)
+    return resnet.pool(resnet.feature_maps(weights, images)[-1], grid)
+
+
+@jax.jit
+def _early_maps(weights: dict[str, Any], image: Array) -> list[Array]:
+    return [maps[0] for maps in resnet.feature_maps(weights, image[None])[:2]]

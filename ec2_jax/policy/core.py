@@ -16,6 +16,7 @@ from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
 from ec2_jax.policy.backbone import block_size
+from ec2_jax.policy.landmarks import layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 
 Shape = tuple[int, int, int]
@@ -51,6 +52,7 @@ class State(NamedTuple):
     instruction: Encoded
     latents: Float[np.ndarray, "batch look latent"]  # The latest looks, oldest first.
     seen: Bool[np.ndarray, "batch look"]
+    layout: Float[np.ndarray, "batch layout"]  # Read at the first look.
 
 
 def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.ndarray, "visible"]:
@@ -69,7 +71,8 @@ class BatchedPolicy:
     def instruction(self, text: str | None, video: Video | None) -> Instruction:
         if (text is None) == (video is None):
             raise UserError("Give the policy either text or video.")
-        if (given := "text" if video is None else "video") != self.card.modality:
+        given: Modality = "text" if video is None else "video"
+        if given != self.card.modality and not self.model.aligns_instructions:
             raise UserError(
                 f"This policy was fitted on {self.card.modality} instructions and has never seen {given}. "
                 f"Pass {self.card.modality}, or fit another with --config.instruction={given}."
@@ -84,7 +87,8 @@ class BatchedPolicy:
     def init(self, instructions: Sequence[Instruction]) -> State:
         looks = (len(instructions), self._lags[0] + 1)
         latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
-        return State(self.model.encode_instructions(instructions), latents, np.zeros(looks, bool))
+        unseen, layout = np.zeros(looks, bool), np.zeros((len(instructions), 0), np.float32)
+        return State(self.model.encode_instructions(instructions), latents, unseen, layout)
 
     def look(
         self,
@@ -115,9 +119,13 @@ class BatchedPolicy:
         seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
         history = -1 - self._lags
         gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
-        return State(state.instruction, latents, seen), Inputs(
-            np.hstack([frame, *beside]), gpt, state.instruction.alone, np.asarray(proprio, np.float32)
-        )
+        layout = state.layout
+        if not state.seen.any():
+            firsts = list(map(self._as_stored, images))
+            layout = layouts(self.variables.get("landmarks"), self.model.backbone, firsts)
+        proprio = np.asarray(proprio, np.float32)
+        inputs = Inputs(np.hstack([frame, *beside]), gpt, state.instruction.alone, proprio, layout)
+        return State(state.instruction, latents, seen, layout), inputs
 
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""
@@ -129,4 +137,4 @@ class BatchedPolicy:
 
     @functools.cached_property
     def _device_variables(self) -> dict[str, Any]:
-        return jax.device_put(self.variables)
+        return jax.device_put({name: self.variables[name] for name in ("params", "constants")})

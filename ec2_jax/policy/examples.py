@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax.config import PolicyConfig
 from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
-from ec2_jax.methods.imitation import Examples, Inputs, statistics
+from ec2_jax.methods.imitation import Examples, Inputs
 from ec2_jax.policy.core import Card, history_lags
+from ec2_jax.policy.landmarks import Landmarks, fit_landmarks, layouts
 from ec2_jax.policy.model import Instruction, Model
 
 PROMPTS_PER_FRAME = 6
@@ -27,6 +27,7 @@ _NEEDS = {
 class Demonstration:
     task: str  # Demonstrations of one task can instruct each other.
     sentences: list[str]
+    first_frame: np.ndarray
     features: Float[np.ndarray, "time feature"]
     proprio: Float[np.ndarray, "time proprio"]
     actions: Float[np.ndarray, "time action"]
@@ -36,16 +37,21 @@ class Demonstration:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
 
+def landmarks_for(model: Model, card: Card, demonstrations: Sequence[Demonstration]) -> Landmarks | None:
+    firsts = [each.first_frame for each in demonstrations]
+    return fit_landmarks(model.backbone, firsts) if card.head.layout_scale else None
+
+
 def make_examples(
-    model: Model, card: Card, demonstrations: Sequence[Demonstration], seed: int
+    model: Model, card: Card, landmarks: Landmarks | None, demonstrations: Sequence[Demonstration], seed: int
 ) -> list[Examples]:
     """Runs the frozen model once over every frame, under several instructions each."""
     rng = np.random.default_rng(seed)
     instructions, allowed = instruction_choices(model, card, demonstrations, rng)
-    encoded = model.encode_instructions(instructions)
+    encoded = model.encode_instructions(instructions, _BLOCK)
     lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
-    def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
+    def examples(demonstration: Demonstration, choices: list[int], layout: np.ndarray) -> Examples:
         steps = np.arange(len(demonstration.actions))[:, None]
         times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
         history = model.latents(demonstration.features)[np.maximum(times, 0)]
@@ -60,31 +66,14 @@ def make_examples(
                 gpt,
                 alone,
                 demonstration.proprio,
+                np.tile(layout, (len(steps), 1)),
             ),
             demonstration.actions[np.minimum(ahead, len(steps) - 1)],
             ahead < len(steps),
         )
 
-    return list(map(examples, demonstrations, allowed))
-
-
-class ExampleSampler:
-    def __init__(self, demonstrations: Sequence[Examples], head: PolicyConfig) -> None:
-        examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
-        # What the head leaves out is not copied into every batch.
-        unused = {
-            name: x[..., :0]
-            for name, x in examples.inputs._asdict().items()
-            if not getattr(head, f"{name}_scale")
-        }
-        self.examples = examples._replace(inputs=examples.inputs._replace(**unused))
-        self.statistics = statistics(self.examples.inputs, self.examples.actions[:, 0])
-
-    def sample(self, rng: np.random.Generator, size: int) -> Examples:
-        (frame, gpt, prompt, proprio), actions, valid = self.examples
-        rows, prompts = rng.integers(len(actions), size=size), rng.integers(PROMPTS_PER_FRAME, size=size)
-        inputs = Inputs(frame[rows], gpt[rows, prompts], prompt[rows, prompts], proprio[rows])
-        return Examples(inputs, actions[rows], valid[rows])
+    starts = layouts(landmarks, model.backbone, [each.first_frame for each in demonstrations])
+    return list(map(examples, demonstrations, allowed, starts))
 
 
 def instruction_choices(

@@ -18,6 +18,7 @@ from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
 from ec2_jax.data.features import Whitening
 from ec2_jax.data.tokenizer import Tokenizer
 from ec2_jax.data.video import Video, spanning_frames
+from ec2_jax.errors import UserError
 from ec2_jax.methods import plugins
 from ec2_jax.methods.base import Method
 from ec2_jax.policy.backbone import Backbone
@@ -57,8 +58,18 @@ class Model:
     def config(self) -> ModelConfig:
         return self.method.config
 
+    @property
+    def aligns_instructions(self) -> bool:
+        """Whether a head that was fitted on one kind of instruction can follow the other."""
+        return self.method.aligns and self.config.alignment_weight > 0
+
+    def check_speaks(self) -> None:
+        if not self.method.speaks:
+            raise UserError(f"The method {self.config.method!r} has no emergent language. Pre-train `ec2`.")
+
     def speak(self, frames: Video) -> Int[np.ndarray, "token"]:
         """The emergent message for a video, given as frames or as a file's path."""
+        self.check_speaks()
         return np.asarray(self.apply("speak", self.watch(frames)[None]).tokens[0])
 
     def watch(self, video: Video) -> Float[np.ndarray, "time latent"]:
@@ -69,17 +80,17 @@ class Model:
         # Row by row, because BLAS rounds a row differently in batches of different sizes.
         return self.whitening(features[:, None])[:, 0]
 
-    def encode_instructions(self, instructions: Sequence[Instruction]) -> Encoded:
+    def encode_instructions(self, instructions: Sequence[Instruction], block: int = 1) -> Encoded:
         """Takes all sentences or all videos."""
         texts = [text for text in instructions if isinstance(text, str)]
         if texts:
             arguments: Any = (self.tokenizer.encode_batch(texts, _TOKEN_MULTIPLE), None)
         else:
             arguments = (None, np.stack(instructions))
-        state = in_blocks(functools.partial(self.apply, "encode_instruction"), 1, *arguments)
+        state = in_blocks(functools.partial(self.apply, "encode_instruction"), block, *arguments)
         unseen = np.zeros((len(instructions), self.config.visible_frames), bool)
         blank = np.zeros((*unseen.shape, self.config.latent_dim), np.float32)
-        return Encoded(state, self.features(state, blank, unseen, block=1))
+        return Encoded(state, self.features(state, blank, unseen, block))
 
     def features(
         self,
@@ -127,7 +138,7 @@ def load_model(path: files.PathLike) -> Model:
     with files.reading(folder):
         return Model(
             build_method(from_dict(ModelConfig, description["model"]), description["vocabulary"]),
-            tensors["variables"],
+            tensors.get("variables", {}),  # A control may have none.
             Backbone(
                 from_dict(BackboneConfig, description["backbone"]), load_tree(folder / "backbone.safetensors")
             ),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -26,17 +26,21 @@ from ec2_jax.config import (
     to_dict,
 )
 from ec2_jax.envs.cameras import CAMERAS
+from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
 from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine
 from ec2_jax.errors import UserError, check_choice
 
+# The names that give tasks of one scene one policy in a sweep. They all take the first one's starts.
+JOINT_TASKS = {"kitchen-together": tuple(KITCHEN_TASKS), "faucet-together": ("faucet-open", "faucet-close")}
+_SUITES = {"metaworld": TEST_TASKS, "kitchen": tuple(KITCHEN_TASKS)}
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
     **dict.fromkeys(("tasks", "corpus.tasks", "demonstrations.starts_from"), ("task", TASKS)),
     **dict.fromkeys(("camera", "cameras", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
 }
 _HEAD_TRAINING = TrainingConfig(
-    steps=2000,
+    steps=3000,
     batch_size=128,
-    learning_rate=1e-3,
+    learning_rate=2e-3,
     clip_norm=0,
     log_every=250,
     checkpoint_every=5000,
@@ -98,10 +102,20 @@ class PrepareConfig(CommandConfig):
 
 
 @settings
-class PretrainConfig(CommandConfig):
+class CorpusSource(CommandConfig):
     data: tuple[str, ...] = ()  # Datasets in place of the embedded corpus.
-    data_weights: tuple[PositiveFloat, ...] = ()  # Each one's share of the batches. Empty: by their clips.
     corpus: CorpusConfig = CorpusConfig()
+
+
+@settings
+class AnalyzeConfig(CorpusSource):
+    model_path: str = ""
+    training: TrainingConfig = TrainingConfig(steps=1000, learning_rate=1e-3)  # Of the first-frame speaker.
+
+
+@settings
+class PretrainConfig(CorpusSource):
+    data_weights: tuple[PositiveFloat, ...] = ()  # Each one's share of the batches. Empty: by their clips.
     backbone: BackboneConfig = BackboneConfig()
     model: ModelConfig = ModelConfig()
     training: TrainingConfig = TrainingConfig()
@@ -128,6 +142,9 @@ class FitConfig(ScoringConfig):
     demonstrations: DemonstrationConfig = DemonstrationConfig()
     policy: PolicyConfig = PolicyConfig()
     fitting: TrainingConfig = _HEAD_TRAINING
+    # For a policy with several tasks, pre-training first goes on over its demonstrations.
+    adapt: bool = True
+    adaptation: TrainingConfig = TrainingConfig(steps=125, batch_size=32, learning_rate=1e-3)
     evaluate_every: NonNegativeInt = 0  # Steps between rollouts while a head trains; 0 is never.
     online_engine: EngineName = "mujoco"  # For those rollouts.
 
@@ -174,20 +191,38 @@ class DemoConfig(PretrainConfig, FitConfig):
 class SweepConfig(PretrainConfig, FitConfig):
     """The grid's axes replace `seed`, `model.method`, and `demonstrations.camera` and `.count`."""
 
-    methods: Names = ("ec2",)
-    tasks: Names = TEST_TASKS  # Each gets a policy of its own.
+    # A work directory gathers the cells of any grids that have its other settings.
+    AXES: ClassVar[tuple[str, ...]] = ("methods", "tasks", "counts", "instructions", "cameras", "seeds")
+
+    methods: Names = ("ec2",)  # METHOD@PRESET varies one.
+    tasks: Names = TEST_TASKS  # Each gets a policy of its own. Also a suite's name, or one of JOINT_TASKS.
     counts: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (10,)  # Demonstrations a task.
     instructions: Annotated[tuple[Modality, ...], Field(min_length=1)] = ("text", "video")
     cameras: Names = ("left",)
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,)
     shard: str = "0/1"
+    dry_run: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def cell_tasks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(task for name in self.tasks for task in _SUITES.get(name, [name])))
+
+    def task_names(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(task for name in self.cell_tasks() for task in JOINT_TASKS.get(name, [name]))
+        )
+
+    def shard_numbers(self) -> tuple[int, int]:
         match = re.fullmatch(r"(\d+)/(\d+)", self.shard)
         if not match or int(match[1]) >= int(match[2]):
             raise UserError(f"--shard is {self.shard!r}. Give I/N, where I counts from 0 and is less than N.")
-        for axis in ("methods", "counts", "instructions", "seeds"):
+        return int(match[1]), int(match[2])
+
+    def __post_init__(self) -> None:
+        for name in self.tasks:
+            check_choice("task", name, [*TASKS, *_SUITES, *JOINT_TASKS])
+        super().__post_init__()
+        self.shard_numbers()
+        for axis in self.AXES:
             if len(set(values := getattr(self, axis))) < len(values):
                 raise UserError(f"{axis} has a value twice. Give each once.")
         if "video" in self.instructions and min(self.counts) < 2:

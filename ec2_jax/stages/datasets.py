@@ -33,7 +33,7 @@ _FEATURE_CODE = (
     "models/winograd.py",
     "policy/backbone.py",
 )
-_INSTRUCTION_VIDEOS = 10
+_INSTRUCTION_VIDEOS = 5
 
 
 def given(path: str, backbone: BackboneConfig, workers: int) -> Dataset:

@@ -12,7 +12,7 @@ from ec2_jax.config import Modality, recast
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
-from ec2_jax.stages.configs import DemoConfig, FewShotConfig
+from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, FewShotConfig
 from ec2_jax.stages.evaluate import Scored, remembered
 from ec2_jax.stages.few_shot import fit_policy, online_successes
 from ec2_jax.stages.pretrain import pretrain
@@ -21,8 +21,8 @@ from ec2_jax.stages.workdir import Outcome, stage
 
 _LOG = logging.getLogger(__name__)
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
-_FAUCETS = ("faucet-open", "faucet-close")
-_FAUCET_STARTS = "faucet-open"  # Its range lies within the other's, so both tasks have it upstream.
+_FAUCETS = JOINT_TASKS["faucet-together"]
+_FAUCET_STARTS = _FAUCETS[0]  # Its range lies within the other's, so both tasks have it upstream.
 
 
 @stage
@@ -30,12 +30,8 @@ def run(config: DemoConfig, workdir: Path) -> Outcome:
     check_carries_policy(config.model, *_MODALITIES)
     pretraining = pretrain(config, workdir)
     demo = _Demo(config, workdir)
-    parts = [demo.test_tasks(), demo.faucets(), pretraining]
-    return Outcome(
-        {name: value for part in parts for name, value in part.summary.items()},
-        {name: value for part in parts for name, value in part.details.items()},
-        [section for part in parts for section in part.sections],
-        [*pretraining.products, *demo.policies],
+    return Outcome.joined(
+        [demo.test_tasks(), demo.faucets(), pretraining, Outcome({}, {}, [], demo.policies)]
     )
 
 
@@ -113,7 +109,9 @@ class _Demo:
         changes = {"data": (), "tasks": tuple(tasks), "demonstrations": recording, "instruction": modality}
         config = recast(self.config, FewShotConfig, **changes)
         self.policies.append(self.workdir / "policies" / name)
-        return fit_policy(config, self.model, self.workdir / "fits" / name, self.policies[-1])
+        fits = self.workdir / "fits"
+        # Only the faucet pair adapts the model, and both its policies take the same one.
+        return fit_policy(config, self.model, fits / name, fits / "adaptation", self.policies[-1])
 
     def _score(self, name: str, policy: BatchedPolicy, task: str, told: str) -> Scored:
         setup, instructions = own_setup(policy, task), policy.instructions[told]

@@ -22,6 +22,7 @@ from ec2_jax.stages.configs import FewShotConfig
 
 _LOG = logging.getLogger(__name__)
 _DEFAULT_TASKS = ("drawer-open",)
+_CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
 _MOST_SPARES = 50
 _RATE_TOLERANCE = 0.03  # A phone's or a webcam's rate differs a little from clip to clip.
 
@@ -35,7 +36,10 @@ class Lessons(NamedTuple):
     card: Card
     chosen: list[Lesson]
     spare: list[Lesson]  # Held-out episodes of the same tasks, beyond `demonstrations.count`.
-    instructions: dict[str, list[Instruction]]  # The exported policy's own, by task.
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(lesson.demonstration.task for lesson in self.chosen))
 
 
 def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
@@ -47,20 +51,29 @@ def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
         datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS
     ]
     conditions, chosen, spare = _select(sources, config, model)
-    demonstrations = [lesson.demonstration for lesson in chosen]
+    chunk = config.policy.chunk or int(
+        np.clip(round(_CHUNK_SECONDS * (conditions["fps"] or 1e3)), 1, _LONGEST_CHUNK)
+    )
+    head = dataclasses.replace(config.policy, chunk=chunk, **model.method.head)
+    card = Card(modality=config.instruction, demonstrations=len(chosen), head=head, **conditions)
+    return Lessons(card, chosen, spare)
+
+
+def default_instructions(
+    config: FewShotConfig, model: Model, lessons: Lessons
+) -> dict[str, list[Instruction]]:
+    """An exported policy's own, by task."""
 
     def own(task: str) -> list[Instruction]:
-        examples = [each for each in demonstrations if each.task == task]
+        examples = [each.demonstration for each in lessons.chosen if each.demonstration.task == task]
         if config.instruction == "text":
             return [text for each in examples for text in each.sentences][:1]  # type: ignore[return-value]
         if config.data:
             return [each.as_video(model) for each in examples]
-        return [model.watch(episode.frames) for episode in datasets.instruction_videos(task, *recording)]
+        videos = datasets.instruction_videos(task, config.demonstrations, config.seed, config.workers)
+        return [model.watch(episode.frames) for episode in videos]
 
-    card = Card(modality=config.instruction, demonstrations=len(chosen), head=config.policy, **conditions)
-    return Lessons(
-        card, chosen, spare, {task: own(task) for task in dict.fromkeys(d.task for d in demonstrations)}
-    )
+    return {task: own(task) for task in lessons.tasks}
 
 
 def _select(
@@ -94,7 +107,7 @@ def _select(
                 main, *others = (features.rows[clip.rows] for clip in views[index])
                 proprio = np.zeros((len(main), 0), np.float32) if episode.proprio is None else episode.proprio
                 demonstration = Demonstration(
-                    task, episode.instructions, main, proprio, episode.actions, others
+                    task, episode.instructions, episode.frame(0), main, proprio, episode.actions, others
                 )
                 (chosen if is_chosen else spare).append(Lesson(views[index][0], demonstration))
 

@@ -14,11 +14,13 @@ from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
-from ec2_jax.policy.examples import ExampleSampler, make_examples
+from ec2_jax.policy.examples import landmarks_for, make_examples
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
+from ec2_jax.policy.sampling import ExampleSampler
+from ec2_jax.stages.adaptation import adapt
 from ec2_jax.stages.configs import FewShotConfig
-from ec2_jax.stages.demonstrations import Lessons, gather
+from ec2_jax.stages.demonstrations import Lessons, default_instructions, gather
 from ec2_jax.stages.held_out import held_out_errors
 from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
@@ -36,7 +38,7 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         raise UserError(
             "These demonstrations have no simulator to roll the policy out in. Set evaluate_every=0."
         )
-    policy = fit_policy(config, model, workdir, destination, lessons)
+    policy = fit_policy(config, model, workdir, workdir / "fits" / "adaptation", destination, lessons)
     held_out = Outcome({}, {}, [])
     if not policy.card.simulator:
         held_out = held_out_errors(config, model, lessons, workdir / "fits")
@@ -68,30 +70,42 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
 
 
 def fit_policy(
-    config: FewShotConfig, model: Model, folder: Path, destination: Path, lessons: Lessons | None = None
+    config: FewShotConfig,
+    model: Model,
+    folder: Path,
+    adapting: Path,
+    destination: Path,
+    lessons: Lessons | None = None,
 ) -> BatchedPolicy:
-    """Trains in `folder` and exports the final head, unless `destination` already holds it."""
+    """Adapts the model in `adapting`, fits a head in `folder` and exports it, unless that is done."""
     if not destination.exists():
-        export_policy(fit_head(config, model, folder, lessons or gather(config, model)), destination)
+        lessons = lessons or gather(config, model)
+        export_policy(fit_head(config, adapt(config, model, lessons, adapting), folder, lessons), destination)
     return import_policy(destination)
 
 
 def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:
-    card, chosen, _, instructions = lessons
-    sampler = ExampleSampler(
-        make_examples(model, card, [each.demonstration for each in chosen], config.seed), card.head
-    )
+    card, instructions = lessons.card, default_instructions(config, model, lessons)
+    demonstrations = [each.demonstration for each in lessons.chosen]
+    landmarks = landmarks_for(model, card, demonstrations)
+    examples = make_examples(model, card, landmarks, demonstrations, config.seed)
+    sampler = ExampleSampler(examples, [each.task for each in demonstrations], card.head)
+
+    def as_policy(variables: dict[str, Any]) -> BatchedPolicy:
+        return BatchedPolicy(
+            model, card, variables | ({"landmarks": landmarks} if landmarks else {}), instructions
+        )
 
     protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
     online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
 
     def success(variables: dict[str, Any]) -> dict[str, float]:
-        policy = BatchedPolicy(model, card, variables, instructions)
+        policy = as_policy(variables)
         results = [score(policy, own_setup(policy, task), online) for task in instructions]
         return {"success_rate": float(np.mean([result.success_rate for result in results]))}
 
     variables = train(
-        Imitation(config.policy, card.action_size),
+        Imitation(card.head, card.action_size),
         sampler.sample,
         config.fitting,
         seed=config.seed,
@@ -100,7 +114,7 @@ def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons
         constants=sampler.statistics,
         monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
     )
-    return BatchedPolicy(model, card, variables, instructions)
+    return as_policy(variables)
 
 
 def online_successes(folder: Path) -> dict[str, float]:

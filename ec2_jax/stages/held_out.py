@@ -10,9 +10,12 @@ import numpy as np
 
 from ec2_jax.analysis.report import Section
 from ec2_jax.blocks import in_blocks
+from ec2_jax.methods.controls import ProprioAlone
 from ec2_jax.methods.imitation import Examples, Imitation
-from ec2_jax.policy.examples import ExampleSampler, make_examples
+from ec2_jax.policy.examples import landmarks_for, make_examples
 from ec2_jax.policy.model import Model, call
+from ec2_jax.policy.sampling import ExampleSampler
+from ec2_jax.stages.adaptation import adapt
 from ec2_jax.stages.configs import FewShotConfig
 from ec2_jax.stages.demonstrations import Lessons
 from ec2_jax.stages.workdir import Outcome
@@ -39,25 +42,27 @@ def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folde
     if not tested or not fitted:
         return Outcome({}, {}, [Section("Held-out episodes", "There are too few episodes to hold one out.")])
 
-    examples = make_examples(
-        model, lessons.card, [lesson.demonstration for lesson in everything], config.seed
-    )
+    card, demonstrations = lessons.card, [lesson.demonstration for lesson in everything]
+    rest = lessons._replace(chosen=[everything[index] for index in fitted])
+    model = adapt(config, model, rest, folder / "held-out-adaptation")
+    landmarks = landmarks_for(model, card, [demonstrations[index] for index in fitted])
+    examples = make_examples(model, card, landmarks, demonstrations, config.seed)
     # From each episode's second step, the first to have a last action.
     test: Examples = jax.tree.map(
         lambda *x: np.concatenate([each[1:] for each in x]), *(examples[i] for i in tested)
     )
     inputs = test.inputs._replace(gpt=test.inputs.gpt[:, 0], prompt=test.inputs.prompt[:, 0])
 
-    heads = {"policy": config.policy}
-    if lessons.card.proprio_size:
-        scale = config.policy.proprio_scale or 1.0
-        heads["proprio"] = dataclasses.replace(
-            config.policy, frame_scale=0, gpt_scale=0, prompt_scale=0, proprio_scale=scale
-        )
+    heads = {"policy": card.head}
+    if card.proprio_size:
+        scale = card.head.proprio_scale or 1.0
+        heads["proprio"] = dataclasses.replace(card.head, proprio_scale=scale, **ProprioAlone.head)
     guesses = {}
     for name, head in heads.items():
-        module = Imitation(head, lessons.card.action_size)
-        sampler = ExampleSampler([examples[index] for index in fitted], head)
+        module = Imitation(head, card.action_size)
+        sampler = ExampleSampler(
+            [examples[i] for i in fitted], [demonstrations[i].task for i in fitted], head
+        )
         variables = train(
             module,
             sampler.sample,

@@ -5,8 +5,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ec2_jax.config import flatten, to_dict
+from ec2_jax.config import T, flatten, from_dict, to_dict
 from ec2_jax.envs.cameras import CAMERAS
+from ec2_jax.envs.tasks import CORPUS_TASKS
 from ec2_jax.errors import check_choice
 
 Values = Mapping[str, Any]
@@ -31,6 +32,10 @@ _SMOKE = {
     "demonstrations.count": 2,
     "demonstrations.image_size": 32,
     "policy.hidden": (64, 64),
+    "adapt": False,
+    "adaptation.steps": 100,
+    "adaptation.batch_size": 8,
+    "adaptation.learning_rate": 5e-3,
     "fitting.steps": 500,
     "fitting.batch_size": 32,
     "evaluation.episodes": 2,
@@ -45,7 +50,7 @@ _SMOKE = {
     "words.steps": 20,
 }
 
-_ALL_CAMERAS = {"corpus.cameras": CAMERAS, "cameras": CAMERAS, "corpus.clips_per_task": 48}
+_ALL_CAMERAS = {"corpus.cameras": CAMERAS, "cameras": CAMERAS}
 
 _PAPER_RECIPE = {
     "backbone.stages": 4,
@@ -58,6 +63,7 @@ _PAPER_RECIPE = {
     "model.clip_noise": 0.0,
     "model.frame_dropout": 0.0,
     "model.completion_weight": 1.0,
+    "policy.hidden": (256, 256),
     "policy.chunk": 1,
     "policy.loss": "likelihood",
     "policy.batch_norm": True,
@@ -65,7 +71,13 @@ _PAPER_RECIPE = {
     "policy.proprio_scale": 1.0,
     "policy.gpt_scale": 1.0,
     "policy.prompt_scale": 0.0,
+    "policy.layout_scale": 0.0,
+    "policy.components": 0,
+    "policy.blend": 0.0,
+    "policy.drift": 0.0,
+    "policy.view_noise": 0.0,
     "policy.video_noise": 0.0,
+    "adapt": False,
     "fitting.steps": 20_000,
     "fitting.batch_size": 32,
     "fitting.learning_rate": 1e-3,
@@ -107,19 +119,41 @@ _PAPER_PROTOCOL = {
     "evaluation.protocol": "r3m",
 }
 
+# Corpus tasks that share an object with a test task, or its motion.
+_RELATIVES = ("button-press", "coffee-button", "disassemble", "drawer-close", "pick-place")
+
 PRESETS: dict[str, Values] = {
     "default": {},
     "smoke": _SMOKE,
     "demo": {"corpus.clips_per_task": 20, "training.steps": 800, "evaluation.episodes": 20},
-    "cpu": {**_ALL_CAMERAS, "training.steps": 4000, "seeds": (0, 1, 2), "evaluation.episodes": 16},
+    "cpu": {
+        **_ALL_CAMERAS,
+        "corpus.clips_per_task": 24,
+        "training.steps": 800,
+        "seeds": (0, 1, 2),
+        "evaluation.episodes": 16,
+    },
     "paper_recipe": _PAPER_RECIPE,
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
+    # For a sweep's METHOD@PRESET.
+    **{size: {"model.size": size} for size in ("micro", "mini", "base")},
+    "frozen": {"adapt": False},
+    "r3m_rule": {"evaluation.protocol": "r3m"},
+    "no_relatives": {"corpus.tasks": tuple(task for task in CORPUS_TASKS if not task.startswith(_RELATIVES))},
 }
 
 
 def preset_config(schema: type, names: str) -> ConfigDict:
     """A command's defaults under the comma-separated presets, later ones on top."""
-    config = ConfigDict(to_dict(schema()))
+    return _applied(schema(), names)
+
+
+def with_preset(config: T, names: str) -> T:
+    return from_dict(type(config), _applied(config, names).to_dict())
+
+
+def _applied(settings: Any, names: str) -> ConfigDict:
+    config = ConfigDict(to_dict(settings))
     keys = flatten(config.to_dict())
     for name in names.split(","):
         check_choice("preset", name, PRESETS)

@@ -1,37 +1,32 @@
 """`pretrain`: trains a method on a corpus, exports the model and measures it on held-out clips."""
 
-import collections
-import functools
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ec2_jax import files, hosts
+from ec2_jax import hosts
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.completion import completion_errors
 from ec2_jax.analysis.game import game_accuracy
 from ec2_jax.analysis.report import Section
 from ec2_jax.data.batches import ClipSampler
-from ec2_jax.data.episodes import Episode
-from ec2_jax.data.features import Clip, Whitening, fit_whitening, join_features
+from ec2_jax.data.features import Clip, Whitening, fit_whitening
 from ec2_jax.data.rlds import Dataset
-from ec2_jax.data.tokenizer import named_tokenizer
-from ec2_jax.errors import UserError
+from ec2_jax.data.tokenizer import named_tokenizer, word_vectors
+from ec2_jax.methods.base import Method
 from ec2_jax.methods.ec2 import EC2
-from ec2_jax.methods.game import Game
 from ec2_jax.policy.backbone import Backbone
 from ec2_jax.policy.model import Model, build_method, load_model
 from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import PretrainConfig
+from ec2_jax.stages.corpus import open_corpus
 from ec2_jax.stages.workdir import Outcome, stage
-from ec2_jax.training.loop import train
+from ec2_jax.training.loop import Run, Variables, train
 from ec2_jax.training.mesh import check_batch_size
 from ec2_jax.training.metrics import read_metrics
 
-_LOG = logging.getLogger(__name__)
 _SHOWN_TASKS = 6
 
 
@@ -45,26 +40,7 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
     # What can be refused comes before the minutes of recording.
     check_batch_size(config.training.batch_size)
     backbone, tokenizer = Backbone.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
-    names = config.data or ["The corpus"]
-    sources = [datasets.given(path, config.backbone, config.workers) for path in config.data]
-    sources = sources or [datasets.corpus(config.corpus, config.seed, config.workers)]
-
-    def check_sentences(name: str, episodes: Iterable[Episode | Clip]) -> None:
-        for episode in episodes:
-            with files.reading(f"Episode {episode.id} of {name}", naming=True):
-                tokenizer.encode_batch(episode.instructions)
-
-    @functools.cache
-    def check_every_source() -> None:
-        for name, source in zip(names, sources, strict=True):
-            check_sentences(name, source)
-
-    parts = []
-    for name, source in zip(names, sources, strict=True):
-        parts.append(datasets.features(source, backbone, check_every_source))
-        check_sentences(name, parts[-1].clips)
-    features = join_features(parts)
-    training, held_out, skipped = _split(features.clips, names)
+    sources, features, training, held_out, skipped = corpus = open_corpus(config, backbone, tokenizer)
 
     destination = workdir / "model"
     if not hosts.on_leader(destination.exists):
@@ -75,14 +51,7 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
             training, datasets.latents(features, whitening), tokenizer, config.model, config.data_weights
         )
         method = build_method(config.model, sampler.vocabulary)
-        variables = train(
-            method,
-            sampler.sample,
-            config.training,
-            seed=config.seed,
-            folder=workdir,
-            description="Pre-training",
-        )
+        variables = _trained(method, sampler, config, workdir)
         hosts.on_leader(lambda: Model(method, variables, backbone, whitening, tokenizer).save(destination))
     if not (measure and hosts.is_leader()):
         return Outcome({}, {}, [], [destination])
@@ -93,46 +62,38 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
         "clips": {"training": len(training), "held_out": len(held_out), "skipped": skipped}
     }
     shown = []
-    # A round needs a rival from the same dataset and camera.
-    distinct = collections.Counter(
-        group[:2] for group in {(c.dataset, c.camera, c.content) for c in held_out}
-    )
-    held_out = [clip for clip in held_out if distinct[clip.dataset, clip.camera] > 1]
+    held_out = corpus.playable
     if not held_out:
         shown.append(
             Section("Held-out clips", "Too few to measure the model on: about 15% of clips are held out.")
         )
-    elif isinstance(model.method, Game):
+    elif model.method.speaks:
         sampler = ClipSampler(held_out, datasets.latents(features, model.whitening), tokenizer, config.model)
         game = details["game"] = game_accuracy(model.apply, sampler, config.seed)
-        for name, (wins, rounds) in game["wins"].items():
-            summary[name if name == "accuracy" else f"accuracy_{name}"] = wins / rounds
-        shown.append(sections.game_section(game))
+        summary |= sections.game_summary(game)
+        shown.append(sections.game_section({"Rounds won": game}))
         if isinstance(model.method, EC2):
-            errors = completion_errors(model.apply, sampler, config.model.cropped_frames, config.seed)
+            reads_text = "text" in model.method.modalities
+            errors = completion_errors(
+                model.apply, sampler, config.model.cropped_frames, config.seed, reads_text
+            )
             summary |= {f"completion_{name}": error for name, error in errors.items()}
             shown.append(sections.completion_section(errors))
         shown.append(_messages_section(model, sources, held_out))
-    shown.append(sections.curves_section("Pre-training", read_metrics(workdir)))
+    if model.method.trains:
+        shown.append(sections.curves_section("Pre-training", rows := read_metrics(workdir)))
+        summary = summary or {"loss": rows[-1]["loss"]}
     return Outcome(summary, details, shown, [destination])
 
 
-def _split(clips: Sequence[Clip], names: Sequence[str]) -> tuple[list[Clip], list[Clip], list[str]]:
-    """The training clips, the held-out ones, and the ids of those that cannot be used."""
-    usable = [clip for clip in clips if clip.length > 1]
-    if skipped := [clip.id for clip in clips if clip.length < 2]:
-        _LOG.warning(
-            "Skipping %d clip(s) of one frame, which show no motion: %s",
-            len(skipped),
-            ", ".join(skipped[:20]),
-        )
-    training = [clip for clip in usable if not clip.held_out]
-    for number, name in enumerate(names):
-        if (count := len({clip.content for clip in training if clip.dataset == number})) < 2:
-            raise UserError(
-                f"{name} has {count} distinct clip(s) to train on. Give it more, of two frames or longer."
-            )
-    return training, [clip for clip in usable if clip.held_out], skipped
+def _trained(method: Method, sampler: ClipSampler, config: PretrainConfig, workdir: Path) -> Variables:
+    if not method.trains:
+        return Run(method, sampler.sample, config.training, config.seed).variables()
+    constants = {}
+    if method.needs_word_vectors:
+        constants["word_vectors"] = word_vectors(config.model.tokenizer, config.model.width)
+    options: Any = {"seed": config.seed, "folder": workdir, "description": "Pre-training"}
+    return train(method, sampler.sample, config.training, constants=constants, **options)
 
 
 def _messages_section(model: Model, sources: Sequence[Dataset], clips: Sequence[Clip]) -> Section:

@@ -31,12 +31,20 @@ Results = dict[str, Any]
 _OUTPUTS = (
     *("results.json", "report.html", metrics.FILE_NAME, "tensorboard", "checkpoints"),
     *("dataset", "lerobot", "model", "policy", "policies", "fits", "evaluations", "cells", "models"),
-    *("driver", "route.png"),
+    *("languages", "tables", "driver", "route.png"),
 )
 _FOLDER_SETTINGS = {"model_path": "model", "policy_path": "policy"}
 _FILE_SETTINGS = ("video", "backbone.weights")
 # They change no result, or only by rounding.
-_FREE_SETTINGS = ("workers", "shard", "say", "evaluation.batch_size", "precision", "shard_parameters")
+_FREE_SETTINGS = (
+    "workers",
+    "shard",
+    "dry_run",
+    "say",
+    "evaluation.batch_size",
+    "precision",
+    "shard_parameters",
+)
 _PATIENCE = 60  # Seconds.
 _LIBRARIES = (
     "jax",
@@ -57,6 +65,15 @@ class Outcome:
     details: Mapping[str, Any]
     sections: Sequence[Section]
     products: Sequence[Path] = ()  # A finished run whose product is gone makes it again.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        return cls(
+            {name: value for part in parts for name, value in part.summary.items()},
+            {name: value for part in parts for name, value in part.details.items()},
+            [section for part in parts for section in part.sections],
+            [product for part in parts for product in part.products],
+        )
 
 
 def stage(body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.PathLike], Results]:
@@ -117,7 +134,7 @@ def _input_digests(config: Any) -> dict[str, str]:
         elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
             digests[key] = files.digest_files([path])
     for method in getattr(config, "methods", [config.model.method]) if hasattr(config, "model") else ():
-        sources = plugins.user_sources(dataclasses.replace(config.model, method=method))
+        sources = plugins.user_sources(dataclasses.replace(config.model, method=method.partition("@")[0]))
         digests |= {f"module {name}": files.digest_files([path]) for name, path in sources.items()}
     return digests
 
@@ -129,7 +146,11 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
             raise UserError(
                 f"{folder} is inside {source}, which is only ever read. Choose a --workdir outside it."
             )
-    identity = {"command": command, "config": to_dict(config), "inputs": _input_digests(config)}
+    identity: dict[str, Any] = {
+        "command": command,
+        "config": to_dict(config),
+        "inputs": _input_digests(config),
+    }
     folder.mkdir(parents=True, exist_ok=True)
     try:
         # Shards hold it only for a moment, and so wait for each other.
@@ -144,6 +165,10 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
             # A run that stopped before it made anything leaves the directory free.
             if outputs and (changes := _differences(before, identity, type(config))):
                 raise UserError(f"{name} holds another run: {'; '.join(changes)}. Choose another --workdir.")
+            if (
+                outputs and identity["inputs"].keys() - before["inputs"].keys()
+            ):  # A sweep has gained a method.
+                files.write_json(path, "config", before | {"inputs": identity["inputs"] | before["inputs"]})
         elif outputs:
             raise UserError(
                 f"{name} already has {outputs[0]}, not from an ec2_jax run. Choose another --workdir."
@@ -162,10 +187,13 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type
         return [f"the command was {before['command']}, now {now['command']}"]
     # Through the schema, which fills in the settings that an earlier release did not have.
     old, new = flatten(to_dict(from_dict(schema, before["config"]))), flatten(now["config"])
-    free = tuple(f".{key}" for key in _FREE_SETTINGS)
+    free, axes = tuple(f".{key}" for key in _FREE_SETTINGS), getattr(schema, "AXES", ())
     # An input is its content, so it may move.
-    settings = [key for key in new if not f".{key}".endswith(free) and key not in now["inputs"]]
-    inputs = {**before["inputs"], **now["inputs"]}
+    settings = [key for key in new if not f".{key}".endswith(free) and key not in (*axes, *now["inputs"])]
+    shared = before["inputs"].keys() & now["inputs"].keys()
+    inputs = [
+        key for key in before["inputs"] | now["inputs"] if key in shared or not key.startswith("module ")
+    ]
     return [
         *(f"{key} was {old[key]!r}, now {new[key]!r}" for key in settings if old[key] != new[key]),
         *(f"{key} has changed" for key in inputs if before["inputs"].get(key) != now["inputs"].get(key)),

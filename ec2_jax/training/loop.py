@@ -40,8 +40,15 @@ class Run:
     """
 
     def __init__(
-        self, module: nn.Module, sample: Sample, config: TrainingConfig, seed: int, constants: Any = None
+        self,
+        module: nn.Module,
+        sample: Sample,
+        config: TrainingConfig,
+        seed: int,
+        constants: Any = None,
+        params: Any = None,
     ) -> None:
+        """Given `params` replace the first ones, as far as they reach in a table that has grown."""
         mesh.check_batch_size(config.batch_size)
         self._module, self._config, self._seed = module, config, seed
         shared = hosts.count() > 1
@@ -50,7 +57,10 @@ class Run:
         state = initial_state(module, config, dict(constants or {}), self._batch(0), init_key)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
         self.placement = mesh.placement(config.batch_size, parameters, config.shard_parameters)
-        self.state: State = jax.device_put(jax.device_get(state), self.placement.of_state(state))
+        state = jax.device_get(state)
+        if params is not None:
+            state = state._replace(params=jax.tree.map(_overlaid, state.params, params))
+        self.state: State = jax.device_put(state, self.placement.of_state(state))
 
     def advance(self, first: int) -> Iterator[tuple[range, dict[str, float]]]:
         """Trains from step `first` to the end. Yields each dispatch's steps and their mean metrics."""
@@ -88,13 +98,14 @@ def train(
     folder: Path,
     description: str,
     constants: Mapping[str, Any] | None = None,
+    params: Any = None,
     monitor: Monitor | None = None,
 ) -> Variables:
     """Minimises `module.loss(batch, key, progress)`, resuming from `folder`, and returns the variables.
 
     With no `description`, it shows no progress bar.
     """
-    run = Run(module, sample, config, seed, constants)
+    run = Run(module, sample, config, seed, constants, params)
     mirror = remote.mirror_of(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -133,6 +144,12 @@ def train(
             bar.set_postfix(loss=metrics["loss"], refresh=False)
             bar.update(len(steps))
     return run.variables()
+
+
+def _overlaid(fresh: np.ndarray, given: np.ndarray) -> np.ndarray:
+    fresh = fresh.copy()
+    fresh[tuple(map(slice, given.shape))] = given
+    return fresh
 
 
 def _is_due(steps: range, every: int, config: TrainingConfig) -> bool:

@@ -27,7 +27,8 @@ def initial_state(module: nn.Module, config: TrainingConfig, constants: Any, bat
     _, variables = module.apply(
         {"constants": constants}, batch, key, jnp.zeros(()), method="loss", mutable=True, rngs={"params": key}
     )
-    return State(variables["params"], variables["constants"], _optimiser(config).init(variables["params"]))
+    params = variables.get("params", {})
+    return State(params, variables["constants"], _optimiser(config).init(params))
 
 
 def advance(

@@ -1,4 +1,4 @@
-"""A grid of methods, tasks, sweepnstrations, cameras and seeds. docs/sweeps.md describes it.
+"""A grid of methods, tasks, demonstrations, cameras and seeds. docs/sweeps.md describes it.
 
 python -m experiments.sweep --workdir runs/sweep
 """

@@ -1,7 +1,8 @@
 """Joint positions for all of a route's waypoints at once.
 
 Time is short, so each pose must lie within the joints' speed of the one before. Solving them one by
-one would strand the arm.
+one would strand the arm. An episode then moves that one solution to its own desk: solved afresh, each
+would hold the arm its own way, and ten of them would be too unlike to learn from.
 """
 
 import copy
@@ -14,10 +15,13 @@ from jaxtyping import Float
 
 from ec2_jax.envs.kitchen.tasks import KITCHEN, KitchenTask
 
+Knots = Float[np.ndarray, "waypoint 7"]
+
 JOINTS = 7
 _TIP = 0.035  # Metres from the `end_effector` site to the fingertips.
 _SPEEDING = 1.0  # The cost of each step by which a joint is late.
 _MOTION = 0.3  # A small cost on all motion settles the arm's spare freedom.
+_POSTURE = 2.0  # The cost of each radian by which a moved route leaves the usual one.
 _LIMIT_MARGIN = 0.01
 
 
@@ -41,12 +45,10 @@ def hand_pose(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[np.ndarray, n
     return np.vstack([tip, directions]), np.concatenate([moving[None, :, :JOINTS], turned])
 
 
-def solve_route(
-    model: mujoco.MjModel, data: mujoco.MjData, task: KitchenTask, nudges: Float[np.ndarray, "waypoint 3"]
-) -> Float[np.ndarray, "waypoint+1 7"]:
-    """The present joint positions, then each waypoint's."""
+def solve_route(model: mujoco.MjModel, data: mujoco.MjData, task: KitchenTask) -> Knots:
+    """From the present joint positions."""
     scratch, start, count = copy.copy(data), data.qpos[:JOINTS], len(task.route)
-    wanted, weights = _wanted_poses(model, scratch, task, nudges)
+    wanted, weights = _wanted_poses(model, scratch, task), _weights(task)
     steps = np.repeat([waypoint.steps for waypoint in task.route], JOINTS)
     # Maps the knots to the steps that each joint needs for each move.
     timing = (np.eye(count * JOINTS) - np.eye(count * JOINTS, k=-JOINTS)) / np.tile(
@@ -74,26 +76,65 @@ def solve_route(
         )
         return np.concatenate([*misses, _SPEEDING * late, effort * needed])
 
-    low, high = np.tile(model.jnt_range[:JOINTS].T, count)
-    bounds = low + _LIMIT_MARGIN, high - _LIMIT_MARGIN
+    bounds = np.tile(_limits(model), count)
     # SciPy asks for the Jacobian only at the point whose residuals it has just been given.
     solution = scipy.optimize.least_squares(
         residuals, starts.clip(*bounds), lambda _: jacobian, bounds, ftol=1e-4, max_nfev=80
     )
-    return np.vstack([start, solution.x.reshape(count, JOINTS)])
+    return solution.x.reshape(count, JOINTS)
+
+
+def move_route(
+    model: mujoco.MjModel, task: KitchenTask, knots: Knots, shifts: Float[np.ndarray, "waypoint 3"]
+) -> Knots:
+    """The joint positions nearest to `knots` that move the hand by `shifts` without turning it."""
+    scratch = mujoco.MjData(model)
+
+    def pose_at(joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scratch.qpos[:JOINTS] = joints
+        return hand_pose(model, scratch)
+
+    def move(knot: np.ndarray, shift: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        target = pose_at(knot)[0] + np.outer((1, 0, 0), shift)
+        return scipy.optimize.least_squares(
+            lambda q: np.append(weight[:, None] * (pose_at(q)[0] - target), _POSTURE * (q - knot)),
+            knot,
+            lambda q: np.vstack([*(weight[:, None, None] * pose_at(q)[1]), _POSTURE * np.eye(JOINTS)]),
+            _limits(model),
+            ftol=1e-4,
+        ).x
+
+    return np.array(list(map(move, knots, shifts, _weights(task))))
+
+
+def _limits(model: mujoco.MjModel) -> Float[np.ndarray, "2 7"]:
+    low, high = model.jnt_range[:JOINTS].T
+    return np.stack([low + _LIMIT_MARGIN, high - _LIMIT_MARGIN])
+
+
+def _weights(task: KitchenTask) -> Float[np.ndarray, "waypoint 3"]:
+    """Of each of `hand_pose`'s vectors."""
+    return np.array(
+        [
+            [
+                1 / waypoint.slack,
+                *(bool(each) / waypoint.cone for each in (waypoint.pointing, waypoint.across)),
+            ]
+            for waypoint in task.route
+        ]
+    )
 
 
 def _wanted_poses(
-    model: mujoco.MjModel, scratch: mujoco.MjData, task: KitchenTask, nudges: Float[np.ndarray, "waypoint 3"]
-) -> tuple[Float[np.ndarray, "waypoint 3 3"], Float[np.ndarray, "waypoint 3"]]:
-    """The route in the world's frame, in `hand_pose`'s layout, and the weight of each vector."""
+    model: mujoco.MjModel, scratch: mujoco.MjData, task: KitchenTask
+) -> Float[np.ndarray, "waypoint 3 3"]:
+    """The route in the world's frame, in `hand_pose`'s layout."""
     part = scratch.body(model.joint(task.joint).bodyid[0])
-    poses, weights = [], []
-    for waypoint, nudge in zip(task.route, nudges, strict=True):
+    poses = []
+    for waypoint in task.route:
         scratch.joint(task.joint).qpos = waypoint.at
         mujoco.mj_kinematics(model, scratch)
         rotation, directions = part.xmat.reshape(3, 3), (waypoint.pointing, waypoint.across)
         units = [rotation @ each / np.linalg.norm(each) if each else np.zeros(3) for each in directions]
-        poses.append([part.xpos + rotation @ (waypoint.tip + nudge), *units])
-        weights.append([1 / waypoint.slack, *(1 / waypoint.cone if each else 0 for each in directions)])
-    return np.array(poses), np.array(weights)
+        poses.append([part.xpos + rotation @ waypoint.tip, *units])
+    return np.array(poses)

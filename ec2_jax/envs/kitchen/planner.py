@@ -8,8 +8,8 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax.envs.kitchen.inverse_kinematics import JOINTS, joint_speeds, solve_route
-from ec2_jax.envs.kitchen.tasks import ARM, KITCHEN, SERVO_REACH, SUBSTEPS, KitchenTask, servo_targets
+from ec2_jax.envs.kitchen.inverse_kinematics import JOINTS, Knots, joint_speeds, move_route
+from ec2_jax.envs.kitchen.tasks import ARM, HOME, KITCHEN, SERVO_REACH, SUBSTEPS, KitchenTask, servo_targets
 
 # A count and not a clock, so that a start gets the same plan on any machine.
 REHEARSALS = 12
@@ -27,12 +27,24 @@ class Plan(NamedTuple):
         return np.clip(self.gains * (aim - qpos[:ARM]) / SERVO_REACH, -1, 1).astype(np.float32)
 
 
-def plan(model: mujoco.MjModel, data: mujoco.MjData, task: KitchenTask, rng: np.random.Generator) -> Plan:
-    """Rehearses from `data`, nudging the best route so far, until one succeeds with steps to spare."""
+def plan(
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    task: KitchenTask,
+    usual: Knots,
+    shift: Float[np.ndarray, "3"],
+    rng: np.random.Generator,
+) -> Plan:
+    """Moves the `usual` route by the desk's `shift`, and rehearses it from `data`.
+
+    The best so far is nudged until one succeeds with steps to spare.
+    """
     nudges = np.zeros((len(task.route), 3))
     tried: list[tuple[float, np.ndarray, Plan]] = []
     while True:
-        candidate = _timed(model, data, task, solve_route(model, data, task, nudges))
+        # From home, not from the jittered start: the servos make up the difference in a few steps.
+        knots = np.vstack([HOME[:JOINTS], move_route(model, task, usual, shift + nudges)])
+        candidate = _timed(model, task, knots)
         tried.append((_rehearse(model, copy.copy(data), task, candidate), nudges, candidate))
         merit, nudges, best = max(tried, key=lambda each: each[0])
         if merit >= _AMPLE or len(tried) == REHEARSALS:
@@ -40,9 +52,7 @@ def plan(model: mujoco.MjModel, data: mujoco.MjData, task: KitchenTask, rng: np.
         nudges = nudges + _NUDGE * (rng.normal(size=3) + rng.normal(size=nudges.shape))
 
 
-def _timed(
-    model: mujoco.MjModel, data: mujoco.MjData, task: KitchenTask, knots: Float[np.ndarray, "knot 7"]
-) -> Plan:
+def _timed(model: mujoco.MjModel, task: KitchenTask, knots: Float[np.ndarray, "knot 7"]) -> Plan:
     """Straight lines between the knots, each as slow as the route says or the slowest joint needs."""
     scratch = mujoco.MjData(model)
 

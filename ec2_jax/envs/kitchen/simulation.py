@@ -7,15 +7,15 @@ import mujoco
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from ec2_jax.envs.kitchen.planner import plan
-from ec2_jax.envs.kitchen.tasks import ARM, KITCHEN, SUBSTEPS, TASKS, servo_targets
+from ec2_jax.envs.kitchen.inverse_kinematics import Knots, solve_route
+from ec2_jax.envs.kitchen.planner import Plan, plan
+from ec2_jax.envs.kitchen.tasks import ARM, HOME, KITCHEN, SUBSTEPS, TASKS, KitchenTask, servo_targets
 from ec2_jax.envs.rendering import Renderer
 from ec2_jax.envs.setup import Setup, Start
 from ec2_jax.envs.simulation import Expert, Simulation
 
 # Found by path: importing the package registers every one of its environments.
 _SCENE = "gymnasium_robotics/envs/assets/kitchen_franka/kitchen_assets/kitchen_env_model.xml"
-HOME = np.array([0.1484, -1.7685, 1.8439, -2.4769, 0.2603, 0.7125, 1.5952, 0.0479, 0.0371])  # Upstream's.
 DESK_SHIFT = 0.1  # Metres, each way on each axis.
 ARM_JITTER = 0.025  # Of each joint's range, each way.
 _RESTING_CONTACTS = 4  # The kettle's corners.
@@ -30,6 +30,16 @@ def _scene() -> tuple[mujoco.MjModel, Float[np.ndarray, "3"]]:
     return model, model.body("desk").pos.copy()
 
 
+@functools.cache
+def _usual_route(task: KitchenTask) -> Knots:
+    """With the desk and the arm unmoved."""
+    model, desk = _scene()
+    model.body("desk").pos = desk
+    data = mujoco.MjData(model)
+    data.qpos[:ARM] = HOME
+    return solve_route(model, data, task)
+
+
 @functools.lru_cache(maxsize=2)
 def _renderer(image_size: int) -> Renderer:
     return Renderer(_scene()[0], image_size)
@@ -38,6 +48,7 @@ def _renderer(image_size: int) -> Renderer:
 class KitchenSimulation(Simulation):
     def __init__(self, setup: Setup, start: Start) -> None:
         self.setup, self.rng, self.task = setup, start.rng(), TASKS[setup.task]
+        self._start = start
         self.model, desk = model, _ = _scene()
         self.data = data = mujoco.MjData(model)
         low, high = model.jnt_range[:ARM].T
@@ -64,9 +75,13 @@ class KitchenSimulation(Simulation):
         return self.data.xipos[self.model.joint(self.task.joint).bodyid[0]].copy()
 
     def expert(self) -> Expert:
-        self._arrange()
-        chosen = plan(self.model, self.data, self.task, self.rng)
+        chosen = _planned(self.setup.task, self._start)
         return lambda step: chosen.action(step, self.data.qpos)
+
+    def plan(self) -> Plan:
+        usual = _usual_route(self.task)
+        self._arrange()
+        return plan(self.model, self.data, self.task, usual, self._desk - _scene()[1], self.rng)
 
     def _arrange(self) -> None:
         self.model.body("desk").pos = self._desk
@@ -78,3 +93,9 @@ class KitchenSimulation(Simulation):
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         return _renderer(self.setup.image_size).render(qpos, self.setup.view, None)
+
+
+@functools.lru_cache(maxsize=256)
+def _planned(task: str, start: Start) -> Plan:
+    """Every camera films the same starts. It plans in an episode of its own, whose draws touch no other's."""
+    return KitchenSimulation(Setup(task, "left", 32), start).plan()

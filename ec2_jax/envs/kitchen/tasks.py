@@ -11,6 +11,7 @@ from ec2_jax.envs.suite import Protocol, Suite, Task
 
 SUBSTEPS = 40
 ARM = 9  # The first joints: seven of the arm, then two fingers.
+HOME = np.array([0.1484, -1.7685, 1.8439, -2.4769, 0.2603, 0.7125, 1.5952, 0.0479, 0.0371])  # Upstream's.
 SERVO_REACH = 0.16  # How far from its joint an action of 1 puts a servo's target.
 _TOLERANCE = 0.15  # Of the joint's range.
 

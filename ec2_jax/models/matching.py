@@ -1,0 +1,56 @@
+"""Finds the cells of one frame's feature maps in another frame."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+Maps = Sequence[Float[Array, "_side _side _channel"]]  # Finest first, each half the side of the last.
+
+
+class Matches(NamedTuple):
+    shifts: Float[Array, "cell 2"]  # Down and across, in cells of the finest map.
+    sure: Bool[Array, "cell"]  # The match leads back to its cell, and its neighbours moved with it.
+
+
+@jax.jit
+def match(reference: Maps, maps: Maps) -> Matches:
+    side = len(reference[0])
+    cells = np.stack(np.divmod(np.arange(side**2), side), axis=1)
+    similarity = jnp.matmul(
+        _describe(reference, reference), _describe(maps, reference).T, precision="highest"
+    )
+    best = similarity.argmax(1)
+    found = jnp.asarray(cells)[best]
+
+    def at(step: np.ndarray) -> Array:
+        rows, columns = jnp.clip(found + step, 0, side - 1).T
+        return similarity[np.arange(side**2), rows * side + columns]
+
+    # The top of a parabola through the best cell and the two beside it, on each axis.
+    peak = at(np.zeros(2, int))
+    fine = [(at(s) - at(-s)) / 2 / jnp.maximum(2 * peak - at(s) - at(-s), 1e-4) for s in np.eye(2, dtype=int)]
+    shifts = found + jnp.stack(fine, axis=1) - cells
+
+    returns = jnp.abs(jnp.asarray(cells)[similarity.argmax(0)[best]] - cells).max(1) <= 1
+    around = np.clip(cells[:, None] + np.stack(np.divmod(np.arange(9), 3), axis=1) - 1, 0, side - 1)
+    usual = jnp.median(shifts[around @ (side, 1)], axis=1)
+    return Matches(shifts, returns & (jnp.abs(shifts - usual).max(1) < 0.75))
+
+
+def _describe(maps: Maps, reference: Maps) -> Float[Array, "cell channel"]:
+    """The fine map places a cell, and the coarse one tells like cells apart."""
+    side, parts = len(maps[0]), []
+    for level, (values, centre) in enumerate(zip(maps, reference, strict=True)):
+        coarse = np.arange(len(values))
+        spread = np.stack([np.interp(np.arange(side) / 2**level, coarse, one) for one in np.eye(len(values))])
+        unit = _unit(values - centre.mean((0, 1)))
+        parts.append(jnp.einsum("ai,bj,abc->ijc", spread, spread, unit, precision="highest"))
+    return _unit(jnp.concatenate(parts, axis=-1)).reshape(side**2, -1)
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)

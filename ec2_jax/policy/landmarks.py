@@ -1,0 +1,78 @@
+"""An episode's layout: how its first frame's landmarks stand, compared with the demonstrations'.
+
+Ten demonstrations cannot teach a head where things are from pooled features, which bend with position.
+A landmark's shift in the image is nearly linear in it, and the few things that differ between starts
+move all the landmarks. The layout is those few values.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ec2_jax.models.matching import match
+from ec2_jax.policy.backbone import Backbone
+
+Landmarks = Mapping[str, Any]  # A reference frame, and each chosen cell's mean shift, modes and weight.
+
+_MOST_PIXELS = 128  # Matching costs the fourth power of the side.
+_MOST_VALUES = 6
+_ROUNDS = 6
+_SURE_IN = 0.9  # The share of the demonstrations in which a landmark must be found.
+_PRECISION = 0.1  # Of a match, in cells.
+_REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
+
+
+def fit_landmarks(backbone: Backbone, frames: Sequence[np.ndarray]) -> dict[str, Any] | None:
+    """From the demonstrations' first frames. None if no cell both moves and can be followed."""
+    shifts, sure = _follow(backbone, frames[0], frames)
+    seen = np.maximum(sure.sum(0), 1)[:, None]
+    mean = (shifts * sure[..., None]).sum(0) / seen
+    moves = np.where(sure[..., None], shifts - mean, 0)
+    cells = np.flatnonzero((sure.mean(0) >= _SURE_IN) & (moves.std(0).max(-1) > _PRECISION))
+    # Two demonstrations are left over, so that a landmark that fits no mode shows it.
+    rank = min(_MOST_VALUES, len(frames) - 2, len(cells))
+    if rank < 1:
+        return None
+
+    moves, sure, weights = moves[:, cells], sure[:, cells, None], np.ones(len(cells))
+    for _ in range(_ROUNDS):
+        codes, sizes, _ = np.linalg.svd((moves * weights[:, None]).reshape(len(frames), -1), False)
+        modes = np.tensordot(codes[:, :rank], moves, (0, 0))
+        explained = np.tensordot(codes[:, :rank], modes, 1)
+        moves = np.where(sure, moves, explained)
+        weights = 1 / np.sqrt(_PRECISION**2 + np.square(moves - explained).sum(-1).mean(0))
+    # Each value's deviation over the demonstrations. Depth shows little and matters as much, so not in full.
+    deviations = (sizes[:rank] / sizes[0]) ** 0.5
+    fitted = {"mean": mean[cells], "modes": modes / len(frames) ** 0.5, "weights": weights}
+    return {"reference": frames[0], "cells": cells, "deviations": deviations, **fitted}
+
+
+def layouts(
+    landmarks: Landmarks | None, backbone: Backbone, frames: Sequence[np.ndarray]
+) -> Float[np.ndarray, "batch layout"]:
+    if landmarks is None:
+        return np.zeros((len(frames), 0), np.float32)
+    shifts, sure = (each[:, landmarks["cells"]] for each in _follow(backbone, landmarks["reference"], frames))
+    return np.array([_read(landmarks, *each) for each in zip(shifts, sure, strict=True)], np.float32)
+
+
+def _follow(backbone: Backbone, reference: np.ndarray, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
+    cells = backbone.early_maps(reference, _MOST_PIXELS)
+    matches = [match(cells, backbone.early_maps(frame, _MOST_PIXELS)) for frame in frames]
+    return [np.array(each) for each in zip(*matches, strict=True)]
+
+
+def _read(
+    landmarks: Landmarks, shifts: Float[np.ndarray, "cell 2"], sure: Bool[np.ndarray, "cell"]
+) -> Float[np.ndarray, "layout"]:
+    """Least squares, in which a landmark that disagrees with the rest loses its say."""
+    modes, moves, trust = landmarks["modes"], shifts - landmarks["mean"], 1.0
+    for _ in range(_ROUNDS):
+        weighted = modes * (landmarks["weights"] ** 2 * (sure + 1e-3) * trust)[:, None]
+        normal = np.tensordot(weighted, modes, ((1, 2), (1, 2))) + 1e-2 * np.eye(len(modes))
+        code = np.linalg.solve(normal, np.tensordot(weighted, moves, 2))
+        misses = np.square(moves - np.tensordot(code, modes, 1)).sum(-1) * landmarks["weights"] ** 2
+        trust = 1 / (1 + misses / 4) ** 2
+    return code.clip(-_REACH, _REACH) * landmarks["deviations"]

@@ -1,0 +1,109 @@
+"""The tables and figures of a sweep's work directory, from all the cells that it holds."""
+
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ec2_jax import files
+from ec2_jax.analysis import sections
+from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.scores import Cell, Scores, group_scores
+from ec2_jax.analysis.tables import Table, build_tables
+from ec2_jax.analysis.trends import build_trends
+from ec2_jax.envs.tasks import TASKS
+from ec2_jax.stages.configs import JOINT_TASKS, SweepConfig
+from ec2_jax.stages.workdir import Outcome
+
+_NOTES = {
+    "following": "One policy has all the tasks, and is scored on instructions that it was not fitted on. "
+    "Unless a method is frozen or untrained, its pre-training went on over the demonstrations' videos and "
+    "sentences. A control has a quarter of the episodes.",
+}
+
+
+def finished_cells(folder: Path) -> dict[Cell, dict[str, Any]]:
+    contents = (files.read_json(path, "results") for path in sorted(folder.glob("cells/[!.]*.json")))
+    return {Cell(**content["cell"]): content for content in contents}
+
+
+def sweep_outcome(
+    config: SweepConfig, folder: Path, cells: Sequence[Cell], failures: Mapping[str, str]
+) -> Outcome:
+    finished = finished_cells(folder)
+    scores = _scores(config, cells, finished)
+    summary: dict[str, float] = {
+        "cells": len(cells),
+        "finished": len(finished.keys() & cells),
+        "failed": len(failures),
+    }
+    summary |= {
+        f"success_{'_'.join(map(str, group))}": float(rates.mean())
+        for group, rates in scores.items()
+        if rates is not None and group.method in config.methods
+    }
+    records = [r for content in finished.values() for r in content.get("trials") or [content["record"]]]
+    rules = list(dict.fromkeys(sections.rule_in_words(each["horizon"], each["rule"]) for each in records))
+    protocol = (
+        f"Seeds {', '.join(map(str, config.seeds))}; cameras {', '.join(config.cameras)}. Intervals are 95%, "
+        "from a bootstrap over each task's runs. A run is one seed and camera."
+    )
+    shown = [Section("Protocol", " ".join([*rules, protocol]))]
+
+    leader = "ec2" if any(group.method == "ec2" for group in scores) else config.methods[0]
+    for name, table in build_tables(scores, list(JOINT_TASKS), leader).items():
+        _write(folder, name, table)
+        shown.append(Section(table.title, _NOTES.get(name, ""), table=table.as_text()))
+    apart = {group: rates for group, rates in scores.items() if group.suite not in JOINT_TASKS}
+    for name, (table, figure) in build_trends(apart, _r_squared(config, folder), config.model.size).items():
+        _write(folder, name, table)
+        with files.atomically(folder / "tables" / f"{name}.png") as partial:
+            partial.write_bytes(figure.content)
+        shown.append(Section(table.title, figure=figure))
+    shown += [Section("Failed cells", table=[("Cell", "Error"), *failures.items()])] * bool(failures)
+    return Outcome(summary, {"protocols": rules, "failures": failures}, shown)
+
+
+def _scores(config: SweepConfig, cells: Sequence[Cell], finished: Mapping[Cell, Mapping[str, Any]]) -> Scores:
+    """Over the config's seeds and cameras, and in each of its suites over its tasks."""
+
+    def suites_of(some: Sequence[Cell]) -> dict[str, str]:
+        tasks = dict.fromkeys(cell.task for cell in some)
+        joint = {f"{name} {task}": name for name in tasks for task in JOINT_TASKS.get(name, ())}
+        return joint | {task: TASKS[task].suite.key for task in tasks if task in TASKS}
+
+    rates: dict[Cell, float | None] = {}
+    for cell in cells:
+        rates |= dict.fromkeys(cell._replace(task=task) for task in suites_of([cell]))
+    for cell, content in finished.items():
+        if "record" in content:
+            rates[cell] = content["record"]["success_rate"]
+        for record in content.get("trials", ()):
+            task = f"{cell.task} {record['task']}"
+            rates[cell._replace(task=task, instruction=record["trial"])] = record["success_rate"]
+    if "video" in config.instructions:
+        deaf = {cell.method for cell, content in finished.items() if not content.get("listens", True)}
+        twins = [cell for cell in rates if cell.method in deaf and cell.instruction == "text"]
+        rates |= {cell._replace(instruction="video"): rates[cell] for cell in twins}
+    suites = suites_of(cells)
+    suites |= {
+        task: suite for task, suite in suites_of(list(finished)).items() if suite not in suites.values()
+    }
+    return group_scores(
+        rates, dict(sorted(suites.items())), list(itertools.product(config.seeds, config.cameras))
+    )
+
+
+def _r_squared(config: SweepConfig, folder: Path) -> dict[str, list[dict[str, float]]]:
+    by_method = collections.defaultdict(list)
+    for path in sorted(folder.glob("languages/[!.]*.json")):
+        content = files.read_json(path, "results")
+        if content["seed"] in config.seeds and content["r_squared"]:
+            by_method[content["method"]].append(content["r_squared"])
+    return by_method
+
+
+def _write(folder: Path, name: str, table: Table) -> None:
+    for suffix, text in table.as_files().items():
+        files.write_text(folder / "tables" / f"{name}.{suffix}", text)
