@@ -55,7 +55,7 @@ def examples(count: int, chunk: int, prompts: tuple[int, ...] = ()) -> Examples:
 def policy(chunk: int) -> BatchedPolicy:
     config, head, rng, key = (
         ModelConfig(),
-        PolicyConfig(chunk=chunk),
+        PolicyConfig(hidden=(256, 256), chunk=chunk),
         np.random.default_rng(0),
         jax.random.key(0),
     )

@@ -11,6 +11,7 @@ from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs, fit_projections, project, statistics
 
 _LEAST_CORRELATION = 0.6
+_MOST_SLOWING = 0.2  # The share of its speed that it loses in a step.
 _LEAST_STEPS = 30
 
 
@@ -93,13 +94,19 @@ def steering_gains(demonstrations: Sequence[Examples]) -> Float[np.ndarray, "act
     action is a target position, the way back from a slip is not this simple.
     """
     changes = np.concatenate([np.diff(each.actions[:-1, 0], axis=0) for each in demonstrations])
-    speeds = np.concatenate([np.diff(each.inputs.proprio, axis=0)[1:] for each in demonstrations])
+    speeds = np.concatenate([np.diff(each.inputs.proprio, axis=0)[:-1] for each in demonstrations])
     accelerations = np.concatenate([np.diff(each.inputs.proprio, 2, axis=0) for each in demonstrations])
-    gains = []
-    for change, speed, acceleration in zip(changes.T, speeds.T, accelerations.T, strict=False):
-        steers = _correlation(change, acceleration) > max(_LEAST_CORRELATION, _correlation(change, speed))
-        gains.append(change.std() / acceleration.std() if steers else 0)
-    return np.array(gains, np.float32)
+    return np.array(list(map(_gain, changes.T, speeds.T, accelerations.T)), np.float32)
+
+
+def _gain(change: np.ndarray, speed: np.ndarray, acceleration: np.ndarray) -> float:
+    if _correlation(change, acceleration) <= max(_LEAST_CORRELATION, _correlation(change, speed)):
+        return 0.0
+    causes = np.column_stack([change, np.roll(change, 1), speed])
+    at_once, a_step_later, from_speed = np.linalg.lstsq(causes, acceleration)[0]
+    # Under an unchanged target position the robot slows down. Under an unchanged speed it does not.
+    steers = a_step_later < at_once / 2 and from_speed > -_MOST_SLOWING
+    return float(change.std() / acceleration.std()) if steers else 0.0
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
