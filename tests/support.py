@@ -93,6 +93,7 @@ def random_batch(config=TINY, size=4, seed=0):
         valid=np.ones((size, window), bool),
         crop_starts=1 + np.arange(size) % config.visible_frames,
         tokens=rng.integers(0, 20, (size, 5)),
+        tasks=np.arange(size) % 2,
     )
 
 

@@ -12,7 +12,7 @@ from ec2_jax.config import PolicyConfig, TrainingConfig
 from ec2_jax.data.tokenizer import word_vectors
 from ec2_jax.models.captioner import Captioner
 from ec2_jax.models.head import Head
-from ec2_jax.objectives.contrastive import info_nce, misalignment
+from ec2_jax.objectives.contrastive import confusion, info_nce, misalignment
 from ec2_jax.objectives.words import reconstruction_loss
 from ec2_jax.policy.model import build_method, call
 from ec2_jax.training.loop import Run
@@ -114,5 +114,8 @@ def test_contrastive_losses_leave_out_what_is_not_counted_and_gain_nothing_by_sh
     assert info_nce(scores, jnp.array([True, False])) == pytest.approx(np.log(2))
     one, counted = np.float32([[0], [10], [99]]), np.array([True, True, False])
     assert misalignment(one, one, counted) == 0
+    alike = np.zeros((3, 1))
+    assert confusion(alike, alike, np.array([0, 0, 1]), counted) == 0
+    assert confusion(alike, alike, np.array([0, 1, 1]), counted) == pytest.approx(np.log(2))
     for size in (1, 0.1):
         assert misalignment(size * one, size * (one + 1), counted) == pytest.approx(1 / 51, rel=1e-3)

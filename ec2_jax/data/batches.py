@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     valid: Bool[Any, "batch window"]  # False beyond the clip's ends.
     crop_starts: Int[Any, "batch"]
     tokens: Int[Any, "batch token"]  # All padding for a clip with no sentence.
+    tasks: Int[Any, "batch"]  # Equal for clips of one task.
 
 
 def frame_stride(fps: float | None, config: ModelConfig) -> int:
@@ -115,4 +116,5 @@ class ClipSampler:
             valid=((times >= 0) & (times < lengths))[own],
             crop_starts=crop_starts[own].astype(np.int32),
             tokens=self._tokens[sentences[own]],
+            tasks=self._tasks[chosen[own]].astype(np.int32),
         )

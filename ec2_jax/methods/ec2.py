@@ -16,7 +16,7 @@ from ec2_jax.models.completer import Completer
 from ec2_jax.models.gpt import Cache
 from ec2_jax.models.prompts import MessagePrompt, Prompt, TextPrompt
 from ec2_jax.objectives.completion import completion_loss, crop
-from ec2_jax.objectives.contrastive import misalignment
+from ec2_jax.objectives.contrastive import confusion, misalignment
 
 Kept = Bool[Array, "batch visible"] | bool  # Which visible frames the GPT is shown.
 
@@ -50,19 +50,23 @@ class EC2(Game):
         total = metrics["game_loss"] + config.completion_weight * (emergent + natural)
         metrics |= {"emergent_completion": emergent, "natural_completion": natural}
         if config.alignment_weight:
-            metrics["misalignment"] = self._misalignment(batch, self.message_prompt(message))
-            total += config.alignment_weight * metrics["misalignment"]
+            metrics |= self._alignment_losses(batch, self.message_prompt(message))
+            total += config.alignment_weight * (metrics["misalignment"] + metrics["confusion"])
         return total, metrics
 
-    def _misalignment(self, batch: Batch, emergent: Prompt) -> Float[Array, ""]:
+    def _alignment_losses(self, batch: Batch, emergent: Prompt) -> Metrics:
         """Ours, not the paper's: the head should get the same from a clip's message as from its sentence."""
         visible = self.config.visible_frames
         caches = [self.completer.read_prompt(each) for each in (emergent, self.text_prompt(batch.tokens))]
-        losses = []
-        for valid in (batch.valid[:, :visible], jnp.zeros((len(batch.valid), visible), bool)):
-            by_video, by_text = (self.features(cache, batch.windows[:, :visible], valid) for cache in caches)
-            losses.append(misalignment(by_video, by_text, batch.tokens[:, 0] >= 0))
-        return sum(losses)  # type: ignore[return-value]
+        framed, alone = (
+            [self.features(cache, batch.windows[:, :visible], valid) for cache in caches]
+            for valid in (batch.valid[:, :visible], jnp.zeros((len(batch.valid), visible), bool))
+        )
+        told = batch.tokens[:, 0] >= 0
+        return {
+            "misalignment": misalignment(framed[0], framed[1], told) + misalignment(alone[0], alone[1], told),
+            "confusion": confusion(alone[0], alone[1], batch.tasks, told),
+        }
 
     def emergent_loss(self, batch: Batch, kept: Kept, message: Message) -> Float[Array, ""]:
         """Equation 5."""

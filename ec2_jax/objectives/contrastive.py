@@ -1,12 +1,14 @@
-"""The baselines' losses, and the one that aligns the two kinds of instruction."""
+"""The baselines' losses, and those that align the two kinds of instruction."""
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 Vectors = Float[Array, "batch dim"]
 Counted = Bool[Array, "batch"]
+
+_TEMPERATURE = 0.2
 
 
 def info_nce(scores: Float[Array, "batch candidate"], counted: Counted) -> Float[Array, ""]:
@@ -23,6 +25,13 @@ def misalignment(one: Vectors, other: Vectors, counted: Counted) -> Float[Array,
     paired = _mean(jnp.square(one - other).mean(1), counted)
     both = (counted[:, None] & counted).ravel()
     return paired / (_mean(jnp.square(one[:, None] - other).mean(2).ravel(), both) + 1e-4)
+
+
+def confusion(one: Vectors, other: Vectors, tasks: Int[Array, "batch"], counted: Counted) -> Float[Array, ""]:
+    """InfoNCE against other tasks' rows. It parts two that lie close, which a mean distance hardly notices."""
+    scores = -jnp.square(one[:, None] - other).mean(2) / _TEMPERATURE
+    allowed = (counted & (tasks[:, None] != tasks)) | jnp.eye(len(counted), dtype=bool)
+    return _mean(jax.nn.logsumexp(scores, axis=1, where=allowed) - jnp.diagonal(scores), counted)
 
 
 def _mean(values: Float[Array, "batch"], counted: Counted) -> Float[Array, ""]:

@@ -13,6 +13,7 @@ from ec2_jax.stages.demonstrations import Lessons
 from ec2_jax.training.loop import train
 
 _ALIGNMENT_WEIGHT = 2.0
+_CLIP_NOISE = 0.6  # With less, the speaker learns its few clips by heart and misnames new ones.
 
 
 def adapt(config: FewShotConfig, model: Model, lessons: Lessons, folder: Path) -> Model:
@@ -31,7 +32,9 @@ def adapt(config: FewShotConfig, model: Model, lessons: Lessons, folder: Path) -
         for (clip, shown), first in zip(chosen, firsts, strict=False)
     ]
     aligned = model.method.aligns and all(clip.instructions for clip in clips)
-    settings = dataclasses.replace(model.config, alignment_weight=_ALIGNMENT_WEIGHT * aligned)
+    settings = dataclasses.replace(
+        model.config, alignment_weight=_ALIGNMENT_WEIGHT * aligned, clip_noise=_CLIP_NOISE
+    )
     sampler = ClipSampler(clips, whitening(features), model.tokenizer, settings)
     method = build_method(settings, list(dict.fromkeys([*model.method.vocabulary, *sampler.vocabulary])))
     variables = train(

@@ -22,6 +22,7 @@ class _Episode(NamedTuple):
 _EPISODES = {"metaworld": _Episode(110, 0.0012, 0.002), "kitchen": _Episode(50, 0.003, 0.007)}
 _FEATURES = 0.006
 _HEAD_STEP = 0.001
+_CELL = 3.0  # Its landmarks, instructions and examples.
 _PER_WEIGHT_AND_CLIP = 4e-9  # Of a pre-training step.
 _CLIP_FRAMES = 13
 
@@ -30,7 +31,7 @@ def describe_cost(config: SweepConfig, cells: Sequence[Cell], folder: Path) -> s
     if not cells:
         return "The tables are rebuilt."
     shared: dict[object, float] = {}  # By what it makes, so that it counts once.
-    own = 0.0
+    own = _CELL * len(cells)
     for cell in cells:
         model, fit = grid.settings_of(config, cell.method, cell.seed), grid.fit_settings(config, cell)
         suite, trains = TASKS[fit.tasks[0]].suite, plugins.resolve(model.model, "method").trains

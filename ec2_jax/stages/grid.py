@@ -1,6 +1,7 @@
 """A sweep's grid: its cells, and the settings of each."""
 
 import dataclasses
+import functools
 import itertools
 import urllib.parse
 from typing import Any
@@ -69,6 +70,7 @@ def name_of(parts: tuple[Any, ...]) -> str:
     return urllib.parse.quote("_".join(map(str, parts)), safe="@")
 
 
+@functools.cache
 def _varied(config: SweepConfig, method: str) -> SweepConfig:
     preset = method.partition("@")[2]
     return with_preset(config, preset) if preset else config
