@@ -152,7 +152,7 @@ def test_batches_stay_inside_their_clips(seed, fps):
     assert len(set(batch.content)) == 32
     assert len({clips[index].camera for index in batch.content}) == 1
     for index, spanning, window, valid, start, tokens in zip(
-        batch.content, batch.clips, *batch[2:], strict=True
+        batch.content, batch.clips, *batch[2:-1], strict=True
     ):
         clip = clips[index]
         assert set(spanning[:, 0]) == set(window[:, 0]) == {index}
