@@ -28,7 +28,7 @@ def misalignment(one: Vectors, other: Vectors, counted: Counted) -> Float[Array,
 
 
 def confusion(one: Vectors, other: Vectors, tasks: Int[Array, "batch"], counted: Counted) -> Float[Array, ""]:
-    """InfoNCE against other tasks' rows. It parts two that lie close, which a mean distance hardly notices."""
+    """InfoNCE against other tasks' rows. It parts close pairs, which a mean distance hardly notices."""
     scores = -jnp.square(one[:, None] - other).mean(2) / _TEMPERATURE
     allowed = (counted & (tasks[:, None] != tasks)) | jnp.eye(len(counted), dtype=bool)
     return _mean(jax.nn.logsumexp(scores, axis=1, where=allowed) - jnp.diagonal(scores), counted)
