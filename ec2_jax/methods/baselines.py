@@ -10,11 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from ec2_jax.data.batches import Batch
 from ec2_jax.methods.base import Method, Metrics, Settings
 from ec2_jax.models.layers import MLP, ClipEncoder
-from ec2_jax.objectives.contrastive import cosine_loss, info_nce
+from ec2_jax.objectives.contrastive import Vectors, cosine_loss, info_nce
 
 Tokens = Int[Array, "batch token"]
 Clips = Float[Array, "batch time latent"]
-Vectors = Float[Array, "batch dim"]
 
 _NEGATIVES = 3
 _PENALTY = 1e-5
@@ -43,7 +42,7 @@ def _sized(x: Vectors) -> Vectors:
 
 
 class R3M(_FrozenSentences):
-    """Time-contrastive learning and video-language alignment (Nair et al., 2022, equations 1 to 3)."""
+    """Time-contrastive learning and video-language alignment (Nair et al., 2022)."""
 
     def setup(self) -> None:
         width = self.config.width
@@ -103,7 +102,7 @@ class R3M(_FrozenSentences):
 
 
 class BCZ(_FrozenSentences):
-    """A video encoder regressed onto the sentence's embedding (Jang et al., 2022, equation 1)."""
+    """A video encoder regressed onto the sentence's embedding (Jang et al., 2022)."""
 
     head: ClassVar[Settings] = {"film": True, "gpt_scale": 0.0, "loss": "huber", "prompt_noise": 0.1}
 

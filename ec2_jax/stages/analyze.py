@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +12,11 @@ from ec2_jax.analysis.clusters import ClusterCode, k_means
 from ec2_jax.analysis.game import Apply, game_accuracy
 from ec2_jax.analysis.report import Section
 from ec2_jax.blocks import in_blocks
-from ec2_jax.data.batches import Batch, ClipSampler
+from ec2_jax.data.batches import Batch
 from ec2_jax.data.features import Clip
 from ec2_jax.errors import UserError
+from ec2_jax.methods.ec2 import EC2
 from ec2_jax.policy.model import Model, build_method, load_model
-from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import AnalyzeConfig, CorpusSource
 from ec2_jax.stages.corpus import Corpus, open_corpus
 from ec2_jax.stages.workdir import Outcome, stage
@@ -67,15 +66,9 @@ def r_squared_of(model: Model, config: CorpusSource) -> dict[str, Any]:
     return {"r_squared": _r_squared(model, _sample(model, corpus, config.seed))}
 
 
-def _sampler(model: Model, corpus: Corpus, clips: Sequence[Clip]) -> ClipSampler:
-    return ClipSampler(
-        clips, datasets.latents(corpus.features, model.whitening), model.tokenizer, model.config
-    )
-
-
 def _sample(model: Model, corpus: Corpus, seed: int) -> _Sample:
     clips = [c for side in (corpus.training, corpus.held_out) for c in side[:: 1 + len(side) // _MOST_CLIPS]]
-    batch = _sampler(model, corpus, clips).gather(np.random.default_rng(seed), np.arange(len(clips)))
+    batch = corpus.sampler(model, clips).gather(np.random.default_rng(seed), np.arange(len(clips)))
     return _Sample(clips, batch, np.array([clip.held_out for clip in clips]))
 
 
@@ -83,7 +76,8 @@ def _r_squared(model: Model, sample: _Sample) -> dict[str, float]:
     """Empty unless the model has both languages, and clips on both sides have sentences."""
     told = sample.batch.tokens[:, 0] >= 0
     held_out = sample.held_out[told]
-    if "text_prompt" not in model.variables["params"] or min(held_out.sum(), (~held_out).sum()) < 2:
+    bilingual = isinstance(model.method, EC2) and "text" in model.method.modalities
+    if not bilingual or min(held_out.sum(), (~held_out).sum()) < 2:
         return {}
     sentence, message = in_blocks(
         lambda *inputs: model.apply("mean_embeddings", *inputs),
@@ -126,7 +120,7 @@ def _measures(model: Model, sample: _Sample, messages: np.ndarray) -> Outcome:
 
 def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample, workdir: Path) -> Outcome:
     settings = dataclasses.replace(model.config, method="game", speaker="first_frame")
-    blinkered, training = build_method(settings, ()), _sampler(model, corpus, corpus.training)
+    blinkered, training = build_method(settings, ()), corpus.sampler(model, corpus.training)
     options: Any = {"seed": config.seed, "folder": workdir, "description": "Training a first-frame speaker"}
     variables = train(blinkered, training.sample, config.training, **options)
     speakers: dict[str, tuple[str, Apply]] = {
@@ -140,7 +134,7 @@ def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample,
             ClusterCode(sample.batch.clips[~sample.held_out], settings.message_length, settings.vocab_size),
         ),
     }
-    held_out = _sampler(model, corpus, corpus.playable)
+    held_out = corpus.sampler(model, corpus.playable)
     games = {suffix: game_accuracy(apply, held_out, config.seed) for suffix, (_, apply) in speakers.items()}
     summary = {k: v for suffix, game in games.items() for k, v in sections.game_summary(game, suffix).items()}
     shown = sections.game_section({speakers[suffix][0]: game for suffix, game in games.items()})

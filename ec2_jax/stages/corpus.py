@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ec2_jax import files
+from ec2_jax.data.batches import ClipSampler
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.features import Clip, Features, join_features
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.tokenizer import Tokenizer
 from ec2_jax.errors import UserError
 from ec2_jax.policy.backbone import Backbone
+from ec2_jax.policy.model import Model
 from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import CorpusSource
 
@@ -33,6 +35,10 @@ class Corpus(NamedTuple):
             each[:2] for each in {(c.dataset, c.camera, c.content) for c in self.held_out}
         )
         return [clip for clip in self.held_out if distinct[clip.dataset, clip.camera] > 1]
+
+    def sampler(self, model: Model, clips: Sequence[Clip]) -> ClipSampler:
+        latents = datasets.latents(self.features, model.whitening)
+        return ClipSampler(clips, latents, model.tokenizer, model.config)
 
 
 def open_corpus(config: CorpusSource, backbone: Backbone, tokenizer: Tokenizer) -> Corpus:

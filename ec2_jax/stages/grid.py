@@ -7,7 +7,7 @@ import urllib.parse
 from typing import Any
 
 from ec2_jax.analysis.scores import Cell
-from ec2_jax.config import recast
+from ec2_jax.config import Modality, recast
 from ec2_jax.envs.metaworld.tasks import METAWORLD
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.methods import plugins
@@ -16,27 +16,20 @@ from ec2_jax.stages.presets import with_preset
 
 
 def cells_of(config: SweepConfig) -> list[Cell]:
-    readable = {}
-    for method in config.methods:
-        plugins.check_carries_policy(model := settings_of(config, method).model)
-        readable[method] = plugins.resolve(model, "method").modalities
-        if set(config.instructions).isdisjoint(readable[method]):
-            plugins.check_carries_policy(model, *config.instructions)
-    axes = (
-        config.seeds,
-        config.methods,
-        config.cell_tasks(),
-        config.cameras,
-        config.counts,
-        config.instructions,
-    )
-    cells = itertools.starmap(Cell, itertools.product(*axes))
-    cells = (cell for cell in cells if cell.instruction in readable[cell.method])  # type: ignore[assignment]
-    # A method that does not listen gives the same policy under either kind of instruction.
-    deaf = {m for m in config.methods if not plugins.resolve(settings_of(config, m).model, "method").listens}
-    return list(
-        dict.fromkeys(cell._replace(instruction="text") if cell.method in deaf else cell for cell in cells)
-    )
+    kinds = {method: _instruction_kinds(config, method) for method in config.methods}
+    axes = config.seeds, config.methods, config.cell_tasks(), config.cameras, config.counts
+    return [Cell(*place, kind) for place in itertools.product(*axes) for kind in kinds[place[1]]]
+
+
+def _instruction_kinds(config: SweepConfig, name: str) -> list[Modality]:
+    plugins.check_carries_policy(model := settings_of(config, name).model)
+    method = plugins.resolve(model, "method")
+    if not method.listens:  # Its policy is the same under either kind.
+        return ["text"]
+    kinds = [kind for kind in config.instructions if kind in method.modalities]
+    if not kinds:
+        plugins.check_carries_policy(model, *config.instructions)
+    return kinds
 
 
 def settings_of(config: SweepConfig, method: str, seed: int = 0) -> PretrainConfig:
@@ -56,9 +49,8 @@ def model_name(config: SweepConfig, cell: Cell) -> str:
 def fit_settings(config: SweepConfig, cell: Cell) -> FewShotConfig:
     varied, tasks = _varied(config, cell.method), JOINT_TASKS.get(cell.task, (cell.task,))
     recording = dataclasses.replace(varied.demonstrations, camera=cell.camera, count=cell.demonstrations)
-    if (
-        len(tasks) > 1 and TASKS[tasks[0]].suite is METAWORLD
-    ):  # The Kitchen's tasks have the same starts already.
+    # The Kitchen's tasks have the same starts already.
+    if len(tasks) > 1 and TASKS[tasks[0]].suite is METAWORLD:
         recording = dataclasses.replace(recording, starts_from=tasks[0])
     # One policy gets the steps that its tasks' own would have had between them.
     fitting = dataclasses.replace(varied.fitting, steps=len(tasks) * varied.fitting.steps)

@@ -68,7 +68,7 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
             Section("Held-out clips", "Too few to measure the model on: about 15% of clips are held out.")
         )
     elif model.method.speaks:
-        sampler = ClipSampler(held_out, datasets.latents(features, model.whitening), tokenizer, config.model)
+        sampler = corpus.sampler(model, held_out)
         game = details["game"] = game_accuracy(model.apply, sampler, config.seed)
         summary |= sections.game_summary(game)
         shown.append(sections.game_section({"Rounds won": game}))

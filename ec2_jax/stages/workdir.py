@@ -165,9 +165,8 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
             # A run that stopped before it made anything leaves the directory free.
             if outputs and (changes := _differences(before, identity, type(config))):
                 raise UserError(f"{name} holds another run: {'; '.join(changes)}. Choose another --workdir.")
-            if (
-                outputs and identity["inputs"].keys() - before["inputs"].keys()
-            ):  # A sweep has gained a method.
+            # A sweep may gain a method.
+            if outputs and identity["inputs"].keys() - before["inputs"].keys():
                 files.write_json(path, "config", before | {"inputs": identity["inputs"] | before["inputs"]})
         elif outputs:
             raise UserError(
