@@ -165,6 +165,7 @@ class PolicyConfig:
     prompt_scale: NonNegativeFloat = 2.0
     layout_scale: NonNegativeFloat = 3.0
     components: NonNegativeInt = 32  # Of the frame, gpt and prompt inputs, the leading ones; 0 keeps all.
+    most_choices: NonNegativeInt = 32  # With 2 to this many tasks, the prompt is read as a choice of one.
     film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
 
     # While fitting.

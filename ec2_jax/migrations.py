@@ -2,14 +2,20 @@
 
 from typing import Any
 
-# What a head had before version 2 gave it these settings.
-_FIRST_HEAD = {"layout_scale": 0.0, "components": 0, "blend": 0.0, "drift": 0.0, "view_noise": 0.0}
+# By the version that gave a head these settings: what it had until then.
+_HEAD_BEFORE: dict[int, dict[str, float]] = {
+    2: {"layout_scale": 0.0, "components": 0, "blend": 0.0, "drift": 0.0, "view_noise": 0.0},
+    3: {"most_choices": 0},
+}
 
 
 def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
-    if version < 2 and kind == "policy":
+    head = {
+        name: value for since, each in _HEAD_BEFORE.items() if version < since for name, value in each.items()
+    }
+    if head and kind == "policy":
         card = content["card"]
-        return content | {"card": card | {"head": _FIRST_HEAD | card["head"]}}
-    if version < 2 and kind == "config" and "policy" in (config := content["config"]):
-        return content | {"config": config | {"policy": _FIRST_HEAD | config["policy"], "adapt": False}}
+        return content | {"card": card | {"head": head | card["head"]}}
+    if head and kind == "config" and "policy" in (config := content["config"]):
+        return content | {"config": {"adapt": False} | config | {"policy": head | config["policy"]}}
     return content

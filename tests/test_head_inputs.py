@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ec2_jax.config import BackboneConfig, PolicyConfig
 from ec2_jax.errors import UserError
-from ec2_jax.methods.imitation import Examples, Inputs
+from ec2_jax.methods.imitation import Examples, Inputs, project
 from ec2_jax.policy.backbone import Backbone
 from ec2_jax.policy.landmarks import fit_landmarks, layouts
 from ec2_jax.policy.sampling import ExampleSampler, steering_gains
@@ -88,3 +88,23 @@ def test_blends_keep_to_their_task_and_to_what_is_linear_in_it():
     np.testing.assert_allclose(batch.actions[:, 0], wanted, atol=1e-4)
     with pytest.raises(UserError, match="no input"):
         ExampleSampler(shown, list("ababa"), PolicyConfig(proprio_scale=0, layout_scale=0))
+
+
+@given(seed=st.integers(0, 999))
+def test_a_new_prompt_near_a_tasks_own_is_read_as_that_task_unless_the_tasks_are_too_many(seed):
+    rng = np.random.default_rng(seed)
+    centres = np.float32(rng.standard_normal((3, 16)))
+    centres[1] = centres[0] + 0.4 * rng.standard_normal(16)  # Two alike tasks.
+
+    def prompts(task, *shape):
+        return np.float32(centres[task] + 0.02 * rng.standard_normal((*shape, 16)))
+
+    blank = demonstration(np.zeros((4, 1)), np.zeros((4, 1)))
+    shown = [
+        blank._replace(inputs=blank.inputs._replace(prompt=prompts(task, 4, 6))) for task in (2, 0, 1, 0)
+    ]
+    sampler = ExampleSampler(shown, list("caba"), PolicyConfig(chunk=1, most_choices=3))
+    new = blank.inputs._replace(prompt=np.array([prompts(task) for task in range(3)]))
+    read = project(new, sampler.statistics["projections"]).prompt
+    np.testing.assert_allclose(read / read.sum(1, keepdims=True), np.eye(3), atol=1e-3)
+    assert "projections" not in ExampleSampler(shown, list("caba"), PolicyConfig(most_choices=2)).statistics

@@ -40,6 +40,11 @@ def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(stored))
     config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
     assert (config.adapt, config.policy.chunk, config.policy.view_noise) == (False, 3, 0)
+    stored = {**stored, "version": 2, "config": {"adapt": True, "policy": {"view_noise": 2}}}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    assert (config.adapt, config.policy.view_noise, config.policy.most_choices) == (True, 2, 0)
+    assert head.most_choices == 0
 
 
 def test_a_stored_work_directory_is_still_finished(tmp_path):

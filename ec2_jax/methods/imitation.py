@@ -7,10 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.methods.base import Metrics
+from ec2_jax.methods.projections import Projection, leading_axes, projected, task_choice
 from ec2_jax.models.head import Gaussian, Head
 from ec2_jax.objectives.imitation import huber_loss, l1_loss, likelihood_loss
 
@@ -18,7 +19,6 @@ _VARIANCE_FLOOR = 1e-5  # Batch norm's usual epsilon. It also keeps a constant c
 _WIDE = ("frame", "gpt", "prompt")
 # These have their sizes already. With one task, scaling the prompt would magnify mere paraphrase.
 _SIZED = ("prompt", "layout")
-_AXIS_ROWS = 1024
 
 
 class Inputs(NamedTuple):
@@ -44,32 +44,27 @@ def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
     return {"mean": mean.astype(np.float32), "variance": variance.astype(np.float32)}
 
 
-def fit_projections(inputs: Inputs, components: int) -> dict[str, Any]:
-    """The leading axes of each wide input, standardised. Ten demonstrations span few."""
+def fit_projections(
+    inputs: Inputs, tasks: Int[np.ndarray, "step"], head: PolicyConfig
+) -> dict[str, Projection]:
+    """The leading axes of each wide input, since ten demonstrations span few, or the prompt's task."""
     projections = {}
     for name in _WIDE:
-        if 0 < components < (values := getattr(inputs, name)).shape[-1]:
-            mean, variance = _moments(values).values()
+        if not (values := getattr(inputs, name)).size:
+            continue
+        rows = values.reshape(-1, values.shape[-1])
+        if name == "prompt" and 1 < len(np.unique(tasks)) <= head.most_choices:
+            projections[name] = task_choice(rows, np.repeat(tasks, values.shape[1]))
+        elif 0 < head.components < rows.shape[1]:
+            mean, variance = _moments(rows).values()
             deviation = np.ones_like(mean) if name in _SIZED else np.sqrt(variance + _VARIANCE_FLOOR)
-            rows = values.reshape(-1, len(mean))
-            rows = (rows[:: -(-len(rows) // _AXIS_ROWS)] - mean) / deviation
-            projections[name] = {"mean": mean, "matrix": _leading_axes(rows, components) / deviation[:, None]}
+            projections[name] = leading_axes(rows, deviation, mean, head.components)
     return projections
 
 
-def _leading_axes(rows: Float[np.ndarray, "row dim"], count: int) -> Float[np.ndarray, "dim axis"]:
-    from sklearn.utils.extmath import randomized_svd  # Not at the top: a policy in use does not need it.
-
-    return randomized_svd(rows, count, n_iter=3, random_state=0)[2].T.astype(np.float32)
-
-
-def project(inputs: Inputs, projections: Mapping[str, Any]) -> Inputs:
-    """Takes NumPy's arrays or JAX's."""
+def project(inputs: Inputs, projections: Mapping[str, Projection]) -> Inputs:
     return inputs._replace(
-        **{
-            name: (getattr(inputs, name) - each["mean"]) @ each["matrix"]
-            for name, each in projections.items()
-        }
+        **{name: projected(getattr(inputs, name), each) for name, each in projections.items()}
     )
 
 

@@ -29,23 +29,27 @@ class ExampleSampler:
             raise UserError(
                 "The head has no input. Raise a policy scale, or give demonstrations with a state."
             )
-        projections = fit_projections(inputs, head.components)
+        self._lengths = np.array([len(each.actions) for each in demonstrations])
+        _, numbers, counts = np.unique(tasks, return_inverse=True, return_counts=True)
+        projections = fit_projections(inputs, np.repeat(numbers, self._lengths), head)
         self.examples = examples._replace(inputs=project(inputs, projections))
         self.statistics = statistics(self.examples.inputs, examples.actions[:, 0])
         self.statistics |= {"projections": projections} if projections else {}
 
         self._head = head
-        self._lengths = np.array([len(each.actions) for each in demonstrations])
         self._firsts = np.cumsum(self._lengths) - self._lengths
         self._phases = np.concatenate([np.linspace(0, 1, length) for length in self._lengths])
         # Each step's task is a run of `_by_task`.
-        _, numbers, counts = np.unique(tasks, return_inverse=True, return_counts=True)
         self._by_task = np.argsort(numbers, kind="stable")
         self._runs = np.repeat(
             np.stack([np.cumsum(counts) - counts, counts])[:, numbers], self._lengths, axis=1
         )
         self._gains = steering_gains(demonstrations) if head.drift and inputs.proprio.size else np.zeros(0)
         self._steered = np.flatnonzero(self._gains)
+        self._noises = [
+            *(head.view_noise * self._deviation(name) for name in ("frame", "gpt")),
+            head.prompt_noise,
+        ]
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:
         head, (frame, gpt, prompt, proprio, layout) = self._head, self.examples.inputs
@@ -67,18 +71,14 @@ class ExampleSampler:
             slips = sizes * deviations * rng.standard_normal((size, len(steered)), np.float32)
             proprio[:, steered] += slips / self._gains[steered]
             actions[..., steered] -= slips[:, None] / head.chunk
-        if head.view_noise:
-            for x, name in ((frame, "frame"), (gpt, "gpt")):
-                if x.size:
-                    x += (
-                        head.view_noise
-                        * np.sqrt(self.statistics[name]["variance"].mean())
-                        * rng.standard_normal(x.shape, np.float32)
-                    )
-        if head.prompt_noise:
-            prompt += head.prompt_noise * rng.standard_normal(prompt.shape, np.float32)
+        for x, noise in zip((frame, gpt, prompt), self._noises, strict=True):
+            if noise:
+                x += noise * rng.standard_normal(x.shape, np.float32)
         actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
         return Examples(Inputs(frame, gpt, prompt, proprio, layout), actions, self.examples.valid[rows])
+
+    def _deviation(self, name: str) -> float:
+        return float(np.sqrt(self.statistics[name]["variance"].mean())) if name in self.statistics else 0.0
 
     def _same_phase(self, rng: np.random.Generator, rows: np.ndarray) -> Int[np.ndarray, "2 batch"]:
         """Steps as far through two demonstrations of the same task."""

@@ -73,6 +73,7 @@ _PAPER_RECIPE = {
     "policy.prompt_scale": 0.0,
     "policy.layout_scale": 0.0,
     "policy.components": 0,
+    "policy.most_choices": 0,
     "policy.blend": 0.0,
     "policy.drift": 0.0,
     "policy.view_noise": 0.0,
@@ -138,6 +139,7 @@ PRESETS: dict[str, Values] = {
     # For a sweep's METHOD@PRESET.
     **{size: {"model.size": size} for size in ("micro", "mini", "base")},
     "frozen": {"adapt": False},
+    "adapted_only": {"training.steps": 1, "training.learning_rate": 1e-12},
     "r3m_rule": {"evaluation.protocol": "r3m"},
     "no_relatives": {"corpus.tasks": tuple(task for task in CORPUS_TASKS if not task.startswith(_RELATIVES))},
 }
