@@ -138,6 +138,12 @@ def test_the_tables_pair_runs_and_withhold_unfinished_means():
     assert stratified_interval(np.array([[0.0, 0], [1, 1]])) == (0.5, 0.5)
 
 
+def test_an_interval_over_few_runs_is_as_wide_as_their_standard_error_asks():
+    scores = np.random.default_rng(0).standard_normal((50, 3))
+    low, high = stratified_interval(scores)
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(scores.var(1, ddof=1).mean() / 150), rel=0.05)
+
+
 def test_the_figures_follow_demonstrations_and_size():
     trends = build_trends(made_up_scores(), {"ec2@mini": [{"a_b": 0.2}, {"a_b": 0.4}]}, "micro")
     assert [row[2] for row in trends["figure4"].table.rows if row[1] == "EC²"] == ["5", "10"]

@@ -24,7 +24,12 @@ def paired_p_value(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def stratified_interval(scores: Float[np.ndarray, "stratum run"]) -> tuple[float, float]:
-    """The 95% percentile bootstrap of the mean, redrawing the runs within each stratum."""
-    draws = np.random.default_rng(0).integers(scores.shape[1], size=(_RESAMPLES, *scores.shape))
+    """The 95% percentile bootstrap of the mean, redrawing the runs within each stratum.
+
+    It draws one run fewer than there are (Rao and Wu, 1988). Drawing all three of three would lose a
+    third of the variance.
+    """
+    strata, runs = scores.shape
+    draws = np.random.default_rng(0).integers(runs, size=(_RESAMPLES, strata, runs - 1))
     low, high = np.quantile(np.take_along_axis(scores[None], draws, 2).mean((1, 2)), [0.025, 0.975])
     return float(low), float(high)
