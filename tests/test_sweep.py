@@ -40,6 +40,8 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
     summary = run_here("sweep", tmp_path, *GRID)["summary"]
     assert fitted == [("lcil", 2), ("lcil", 3), ("lcil", 2)]
     assert (summary["finished"], summary["failed"]) == (4, 0)
+    (rule,) = read_results(tmp_path)["protocols"]
+    assert rule.startswith("MetaWorld: ") and "120" in rule
     assert summary["success_metaworld_2_text_ec2"] == read_results(demo)["summary"]["success_text"]
     wider = run_here("sweep", tmp_path, *GRID, "--config.counts=2,3,4", "--dry-run")["summary"]
     assert (wider["cells"], wider["finished"]) == (6, 4) and len(fitted) == 3

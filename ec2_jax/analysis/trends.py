@@ -85,6 +85,8 @@ def _trend(title: str, axis: str, points: Sequence[Point], rank: Any) -> Trend |
             spots, errors = [places.index(point[2]) for point in own], np.abs([means - lows, highs - means])
             handles[line] = axes.errorbar(spots, means, errors, marker="o", capsize=3, color=colours[line])
         axes.set_xticks(range(len(places)), places)
+        # A tight axis would make one episode look like a trend. R² may be negative.
+        axes.set_ylim(min(0, axes.get_ylim()[0]), 100)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False)
     listed = sorted(points, key=lambda point: point[:2])

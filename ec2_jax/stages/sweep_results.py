@@ -43,8 +43,7 @@ def sweep_outcome(
         for group, rates in scores.items()
         if rates is not None and group.method in config.methods
     }
-    records = [r for content in finished.values() for r in content.get("trials") or [content["record"]]]
-    rules = list(dict.fromkeys(sections.rule_in_words(each["horizon"], each["rule"]) for each in records))
+    rules = _rules(finished)
     protocol = (
         f"Seeds {', '.join(map(str, config.seeds))}; cameras {', '.join(config.cameras)}. Intervals are 95%, "
         "from a bootstrap over each task's runs. A run is one seed and camera."
@@ -63,6 +62,19 @@ def sweep_outcome(
         shown.append(Section(table.title, figure=figure))
     shown += [Section("Failed cells", table=[("Cell", "Error"), *failures.items()])] * bool(failures)
     return Outcome(summary, {"protocols": rules, "failures": failures}, shown)
+
+
+def _rules(finished: Mapping[Cell, Mapping[str, Any]]) -> list[str]:
+    """Each suite's. One that only some variants have names them."""
+    methods = collections.defaultdict(set)
+    for cell, content in finished.items():
+        for each in content.get("trials") or [content["record"]]:
+            methods[TASKS[each["task"]].suite.name, each["horizon"], each["rule"]].add(cell.method)
+    return [
+        ", ".join([suite, *sorted(users)] if all("@" in each for each in users) else [suite])
+        + f": {sections.rule_in_words(horizon, rule)}"
+        for (suite, horizon, rule), users in sorted(methods.items())
+    ]
 
 
 def _scores(config: SweepConfig, cells: Sequence[Cell], finished: Mapping[Cell, Mapping[str, Any]]) -> Scores:
