@@ -26,8 +26,7 @@ def paired_p_value(one: np.ndarray, other: np.ndarray) -> float:
 def stratified_interval(scores: Float[np.ndarray, "stratum run"]) -> tuple[float, float]:
     """The 95% percentile bootstrap of the mean, redrawing the runs within each stratum.
 
-    It draws one run fewer than there are (Rao and Wu, 1988). Drawing all three of three would lose a
-    third of the variance.
+    It draws one run fewer than there are. Drawing three of three would lose a third of the variance.
     """
     strata, runs = scores.shape
     draws = np.random.default_rng(0).integers(runs, size=(_RESAMPLES, strata, runs - 1))
