@@ -9,7 +9,6 @@ from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.examples import Demonstration, instruction_choices, make_examples
-from ec2_jax.policy.landmarks import fit_landmarks
 from ec2_jax.training.metrics import read_metrics
 from tests.support import moving_square, run_here
 
@@ -30,8 +29,9 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
     shown = Demonstration("slide", ["slide it"], frames[0], model.backbone(frames), proprio, np.ones((61, 3)))
-    landmarks = fit_landmarks(model.backbone, [np.roll(frames[0], 4 * shift, 0) for shift in (1, 0, -1, 1)])
-    frame, gpt, prompt, _, layout = make_examples(model, card(chunk=chunk), landmarks, [shown], 0)[0].inputs
+    moved = [dataclasses.replace(shown, first_frame=np.roll(frames[0], 4 * by, 0)) for by in (1, 0, -1, 1)]
+    landmarks, examples = make_examples(model, card(chunk=chunk), [shown, *moved], range(1, 5), 0)
+    frame, gpt, prompt, _, layout = examples[0].inputs
     assert layout.any()
 
     policy = BatchedPolicy(model, card(chunk=chunk), {"landmarks": landmarks}, {})

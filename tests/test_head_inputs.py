@@ -9,7 +9,7 @@ from ec2_jax.config import BackboneConfig, PolicyConfig
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs, project
 from ec2_jax.policy.backbone import Backbone
-from ec2_jax.policy.landmarks import fit_landmarks, layouts
+from ec2_jax.policy.landmarks import fit_layouts, layouts
 from ec2_jax.policy.sampling import ExampleSampler, steering_gains
 
 BACKBONE = Backbone.pretrained(BackboneConfig("random", 64))
@@ -25,17 +25,19 @@ def scene(row, column):
 def test_the_layout_is_linear_in_where_things_stand_even_when_partly_hidden():
     places = np.random.default_rng(1).integers(8, 26, (30, 2))
     frames = [scene(*place) for place in places]
-    landmarks = fit_landmarks(BACKBONE, frames[:10])
     for frame, (row, column) in zip(frames[20:], places[20:], strict=True):
         frame[row : row + 8, column : column + 8] = 0
-    values = np.column_stack([layouts(landmarks, BACKBONE, frames), np.ones(30)])
+    landmarks, found = fit_layouts(BACKBONE, frames, range(10))
+    np.testing.assert_array_equal(layouts(landmarks, BACKBONE, frames), found)
+    np.testing.assert_array_equal(fit_layouts(BACKBONE, frames[:10], range(10))[1], found[:10])
+    values = np.column_stack([found, np.ones(30)])
     guesses = values @ np.linalg.lstsq(values[:10], places[:10])[0]
     assert np.abs(guesses - places)[10:].mean() < 1  # Pixels. Guessing the mean misses by over 4.
 
 
 def test_starts_that_look_alike_give_no_layout():
-    assert fit_landmarks(BACKBONE, [scene(9, 9)] * 5) is None
-    assert layouts(None, BACKBONE, [scene(9, 9)]).shape == (1, 0)
+    landmarks, found = fit_layouts(BACKBONE, [scene(9, 9)] * 5, range(5))
+    assert landmarks is None and found.shape == (5, 0)
 
 
 def demonstration(proprio, actions, layout=0.0):

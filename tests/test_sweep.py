@@ -45,6 +45,9 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
     assert summary["success_metaworld_2_text_ec2"] == read_results(demo)["summary"]["success_text"]
     wider = run_here("sweep", tmp_path, *GRID, "--config.counts=2,3,4", "--dry-run")["summary"]
     assert (wider["cells"], wider["finished"]) == (6, 4) and len(fitted) == 3
+    stored = (tmp_path / "cells/0_ec2_drawer-open_left_2_text.json").read_text()
+    (tmp_path / "cells/0_ec2_gone_left_2_text.json").write_text(stored.replace("drawer-open", "gone"))
+    assert run_here("sweep", tmp_path, *GRID, "--dry-run")["summary"] == summary
     with pytest.raises(SystemExit, match="holds another run: adapt was"):
         run_here("sweep", tmp_path, *GRID, "--config.adapt=true")
 

@@ -35,7 +35,11 @@ def match(reference: Maps, maps: Maps) -> Matches:
     fine = [(at(s) - at(-s)) / 2 / jnp.maximum(2 * peak - at(s) - at(-s), 1e-4) for s in np.eye(2, dtype=int)]
     shifts = found + jnp.stack(fine, axis=1) - cells
 
-    returns = jnp.abs(jnp.asarray(cells)[similarity.argmax(0)[best]] - cells).max(1) <= 1
+    # `argmax(0)`, which on a CPU would take as long as the matmul.
+    back = (
+        jnp.where(similarity == similarity.max(0), np.arange(side**2.0)[:, None], np.inf).min(0).astype(int)
+    )
+    returns = jnp.abs(jnp.asarray(cells)[back[best]] - cells).max(1) <= 1
     around = np.clip(cells[:, None] + np.stack(np.divmod(np.arange(9), 3), axis=1) - 1, 0, side - 1)
     usual = jnp.median(shifts[around @ (side, 1)], axis=1)
     return Matches(shifts, returns & (jnp.abs(shifts - usual).max(1) < 0.75))

@@ -11,7 +11,7 @@ from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs
 from ec2_jax.policy.core import Card, history_lags
-from ec2_jax.policy.landmarks import Landmarks, fit_landmarks, layouts
+from ec2_jax.policy.landmarks import Landmarks, fit_layouts, layouts
 from ec2_jax.policy.model import Instruction, Model
 
 PROMPTS_PER_FRAME = 6
@@ -37,15 +37,13 @@ class Demonstration:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
 
-def landmarks_for(model: Model, card: Card, demonstrations: Sequence[Demonstration]) -> Landmarks | None:
-    firsts = [each.first_frame for each in demonstrations]
-    return fit_landmarks(model.backbone, firsts) if card.head.layout_scale else None
-
-
 def make_examples(
-    model: Model, card: Card, landmarks: Landmarks | None, demonstrations: Sequence[Demonstration], seed: int
-) -> list[Examples]:
-    """Runs the frozen model once over every frame, under several instructions each."""
+    model: Model, card: Card, demonstrations: Sequence[Demonstration], fitted: Sequence[int], seed: int
+) -> tuple[Landmarks | None, list[Examples]]:
+    """Runs the frozen model once over every frame, under several instructions each.
+
+    The landmarks come from the `fitted` demonstrations alone.
+    """
     rng = np.random.default_rng(seed)
     instructions, allowed = instruction_choices(model, card, demonstrations, rng)
     encoded = model.encode_instructions(instructions, _BLOCK)
@@ -72,8 +70,13 @@ def make_examples(
             ahead < len(steps),
         )
 
-    starts = layouts(landmarks, model.backbone, [each.first_frame for each in demonstrations])
-    return list(map(examples, demonstrations, allowed, starts))
+    firsts = [each.first_frame for each in demonstrations]
+    landmarks, starts = (
+        fit_layouts(model.backbone, firsts, fitted)
+        if card.head.layout_scale
+        else (None, layouts(None, model.backbone, firsts))
+    )
+    return landmarks, list(map(examples, demonstrations, allowed, starts))
 
 
 def instruction_choices(

@@ -24,29 +24,15 @@ _PRECISION = 0.1  # Of a match, in cells.
 _REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
 
 
-def fit_landmarks(backbone: Backbone, frames: Sequence[np.ndarray]) -> dict[str, Any] | None:
-    """From the demonstrations' first frames. None if no cell both moves and can be followed."""
-    shifts, sure = _follow(backbone, frames[0], frames)
-    seen = np.maximum(sure.sum(0), 1)[:, None]
-    mean = (shifts * sure[..., None]).sum(0) / seen
-    moves = np.where(sure[..., None], shifts - mean, 0)
-    cells = np.flatnonzero((sure.mean(0) >= _SURE_IN) & (moves.std(0).max(-1) > _PRECISION))
-    # Two demonstrations are left over, so that a landmark that fits no mode shows it.
-    rank = min(_MOST_VALUES, len(frames) - 2, len(cells))
-    if rank < 1:
-        return None
-
-    moves, sure, weights = moves[:, cells], sure[:, cells, None], np.ones(len(cells))
-    for _ in range(_ROUNDS):
-        codes, sizes, _ = np.linalg.svd((moves * weights[:, None]).reshape(len(frames), -1), False)
-        modes = np.tensordot(codes[:, :rank], moves, (0, 0))
-        explained = np.tensordot(codes[:, :rank], modes, 1)
-        moves = np.where(sure, moves, explained)
-        weights = 1 / np.sqrt(_PRECISION**2 + np.square(moves - explained).sum(-1).mean(0))
-    # Each value's deviation over the demonstrations. Depth shows little and matters as much, so not in full.
-    deviations = (sizes[:rank] / sizes[0]) ** 0.5
-    fitted = {"mean": mean[cells], "modes": modes / len(frames) ** 0.5, "weights": weights}
-    return {"reference": frames[0], "cells": cells, "deviations": deviations, **fitted}
+def fit_layouts(
+    backbone: Backbone, frames: Sequence[np.ndarray], fitted: Sequence[int]
+) -> tuple[Landmarks | None, Float[np.ndarray, "batch layout"]]:
+    """The landmarks of the `fitted` first frames, and all the frames' layouts."""
+    reference, rows = frames[fitted[0]], list(fitted)
+    shifts, sure = _follow(backbone, reference, frames)
+    if (landmarks := _fit(shifts[rows], sure[rows])) is None:
+        return None, layouts(None, backbone, frames)
+    return {"reference": reference, **landmarks}, _read_all(landmarks, shifts, sure)
 
 
 def layouts(
@@ -54,14 +40,44 @@ def layouts(
 ) -> Float[np.ndarray, "batch layout"]:
     if landmarks is None:
         return np.zeros((len(frames), 0), np.float32)
-    shifts, sure = (each[:, landmarks["cells"]] for each in _follow(backbone, landmarks["reference"], frames))
-    return np.array([_read(landmarks, *each) for each in zip(shifts, sure, strict=True)], np.float32)
+    return _read_all(landmarks, *_follow(backbone, landmarks["reference"], frames))
+
+
+def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batch cell"]) -> Landmarks | None:
+    """None if no cell both moves and can be followed."""
+    seen = np.maximum(sure.sum(0), 1)[:, None]
+    mean = (shifts * sure[..., None]).sum(0) / seen
+    moves = np.where(sure[..., None], shifts - mean, 0)
+    cells = np.flatnonzero((sure.mean(0) >= _SURE_IN) & (moves.std(0).max(-1) > _PRECISION))
+    # Two demonstrations are left over, so that a landmark that fits no mode shows it.
+    rank = min(_MOST_VALUES, len(shifts) - 2, len(cells))
+    if rank < 1:
+        return None
+
+    moves, sure, weights = moves[:, cells], sure[:, cells, None], np.ones(len(cells))
+    for _ in range(_ROUNDS):
+        codes, sizes, _ = np.linalg.svd((moves * weights[:, None]).reshape(len(shifts), -1), False)
+        modes = np.tensordot(codes[:, :rank], moves, (0, 0))
+        explained = np.tensordot(codes[:, :rank], modes, 1)
+        moves = np.where(sure, moves, explained)
+        weights = 1 / np.sqrt(_PRECISION**2 + np.square(moves - explained).sum(-1).mean(0))
+    # Each value's deviation over the demonstrations. Depth shows little and matters as much, so not in full.
+    deviations = (sizes[:rank] / sizes[0]) ** 0.5
+    fitted = {"mean": mean[cells], "modes": modes / len(shifts) ** 0.5, "weights": weights}
+    return {"cells": cells, "deviations": deviations, **fitted}
 
 
 def _follow(backbone: Backbone, reference: np.ndarray, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
     cells = backbone.early_maps(reference, _MOST_PIXELS)
     matches = [match(cells, backbone.early_maps(frame, _MOST_PIXELS)) for frame in frames]
     return [np.array(each) for each in zip(*matches, strict=True)]
+
+
+def _read_all(
+    landmarks: Landmarks, shifts: np.ndarray, sure: np.ndarray
+) -> Float[np.ndarray, "batch layout"]:
+    own = zip(shifts[:, landmarks["cells"]], sure[:, landmarks["cells"]], strict=True)
+    return np.array([_read(landmarks, *each) for each in own], np.float32)
 
 
 def _read(

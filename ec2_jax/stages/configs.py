@@ -1,5 +1,6 @@
 """Each command's whole config. Importing this costs no JAX, so mistakes are named at once."""
 
+import dataclasses
 import re
 from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
@@ -22,6 +23,7 @@ from ec2_jax.config import (
     Seed,
     TrainingConfig,
     flatten,
+    recast,
     settings,
     to_dict,
 )
@@ -30,7 +32,8 @@ from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
 from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine
 from ec2_jax.errors import UserError, check_choice
 
-# The names that give tasks of one scene one policy in a sweep. They all take the first one's starts.
+# The names that give tasks of one scene one policy in a sweep. They all take the first one's starts:
+# faucet-open's range lies within faucet-close's.
 JOINT_TASKS = {"kitchen-together": tuple(KITCHEN_TASKS), "faucet-together": ("faucet-open", "faucet-close")}
 _SUITES = {"metaworld": TEST_TASKS, "kitchen": tuple(KITCHEN_TASKS)}
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
@@ -162,6 +165,16 @@ class FewShotConfig(FitConfig):
 
     def task_names(self) -> tuple[str, ...]:
         return () if self.data else self.tasks  # A user's tasks have names of their own.
+
+
+def policy_settings(config: FitConfig, name: str, instruction: str) -> FewShotConfig:
+    """What fits a policy on recorded demonstrations of a task, or of one of JOINT_TASKS."""
+    tasks, recording = JOINT_TASKS.get(name, (name,)), config.demonstrations
+    if len(tasks) > 1 and tasks[0] not in KITCHEN_TASKS:  # The Kitchen's have the same starts already.
+        recording = dataclasses.replace(recording, starts_from=tasks[0])
+    return recast(
+        config, FewShotConfig, data=(), tasks=tasks, demonstrations=recording, instruction=instruction
+    )
 
 
 @settings

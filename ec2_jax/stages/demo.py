@@ -1,18 +1,16 @@
 """`demo`: pre-training, few-shot policies and evaluation, from nothing to a report."""
 
-import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Section
-from ec2_jax.config import Modality, recast
+from ec2_jax.config import Modality
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
-from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, FewShotConfig
+from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, policy_settings
 from ec2_jax.stages.evaluate import Scored, remembered
 from ec2_jax.stages.few_shot import fit_policy, online_successes
 from ec2_jax.stages.pretrain import pretrain
@@ -21,8 +19,8 @@ from ec2_jax.stages.workdir import Outcome, stage
 
 _LOG = logging.getLogger(__name__)
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
-_FAUCETS = JOINT_TASKS["faucet-together"]
-_FAUCET_STARTS = _FAUCETS[0]  # Its range lies within the other's, so both tasks have it upstream.
+_PAIR = "faucet-together"
+_FAUCETS = JOINT_TASKS[_PAIR]
 
 
 @stage
@@ -45,12 +43,11 @@ class _Demo:
         """A policy for each task and kind of instruction."""
         summary: dict[str, float] = {}
         results: dict[str, list[Scored]] = {}
-        starts_from = self.config.demonstrations.starts_from
         for modality in _MODALITIES:
             results[modality], best = [], []
             for task in self.config.tasks:
                 name = f"{task}/{modality}"
-                policy = self._fit(name, [task], modality, starts_from)
+                policy = self._fit(name, task, modality)
                 results[modality].append(self._score(name, policy, task, task))
                 best.append(online_successes(self.workdir / "fits" / name).get("success_best", 0))
             successes, episodes = sections.pooled([result.record for result in results[modality]])
@@ -79,7 +76,7 @@ class _Demo:
         summary, records, cards = {}, [], []
         table = [("Instructed by", "Did the task it was told", "Did the task it was not told")]
         for modality, name in zip(_MODALITIES, ("faucet", "faucet-video"), strict=True):
-            policy = self._fit(name, _FAUCETS, modality, _FAUCET_STARTS)
+            policy = self._fit(name, _PAIR, modality)
             results = {
                 (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told)
                 for task, told in itertools.product(_FAUCETS, repeat=2)
@@ -104,10 +101,8 @@ class _Demo:
             [Section("The instruction matters", text, table=table, cards=cards)],
         )
 
-    def _fit(self, name: str, tasks: Sequence[str], modality: Modality, starts_from: str) -> BatchedPolicy:
-        recording = dataclasses.replace(self.config.demonstrations, starts_from=starts_from)
-        changes = {"data": (), "tasks": tuple(tasks), "demonstrations": recording, "instruction": modality}
-        config = recast(self.config, FewShotConfig, **changes)
+    def _fit(self, name: str, task: str, modality: Modality) -> BatchedPolicy:
+        config = policy_settings(self.config, task, modality)
         self.policies.append(self.workdir / "policies" / name)
         fits = self.workdir / "fits"
         # Only the faucet pair adapts the model, and both its policies take the same one.

@@ -11,20 +11,19 @@ from ec2_jax.analysis.report import Section
 from ec2_jax.analysis.sections import curves_section, rule_in_words
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.errors import UserError
-from ec2_jax.methods.imitation import Imitation
 from ec2_jax.methods.plugins import check_carries_policy
 from ec2_jax.policy.core import BatchedPolicy
-from ec2_jax.policy.examples import landmarks_for, make_examples
+from ec2_jax.policy.examples import make_examples
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
-from ec2_jax.policy.sampling import ExampleSampler
 from ec2_jax.stages.adaptation import adapt
 from ec2_jax.stages.configs import FewShotConfig
 from ec2_jax.stages.demonstrations import Lessons, default_instructions, gather
+from ec2_jax.stages.heads import train_head
 from ec2_jax.stages.held_out import held_out_errors
 from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
-from ec2_jax.training.loop import Monitor, train
+from ec2_jax.training.loop import Monitor
 from ec2_jax.training.metrics import read_metrics
 
 
@@ -87,9 +86,7 @@ def fit_policy(
 def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:
     card, instructions = lessons.card, default_instructions(config, model, lessons)
     demonstrations = [each.demonstration for each in lessons.chosen]
-    landmarks = landmarks_for(model, card, demonstrations)
-    examples = make_examples(model, card, landmarks, demonstrations, config.seed)
-    sampler = ExampleSampler(examples, [each.task for each in demonstrations], card.head)
+    landmarks, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
 
     def as_policy(variables: dict[str, Any]) -> BatchedPolicy:
         return BatchedPolicy(
@@ -104,14 +101,13 @@ def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons
         results = [score(policy, own_setup(policy, task), online) for task in instructions]
         return {"success_rate": float(np.mean([result.success_rate for result in results]))}
 
-    variables = train(
-        Imitation(card.head, card.action_size),
-        sampler.sample,
-        config.fitting,
-        seed=config.seed,
+    variables = train_head(
+        config,
+        card.head,
+        examples,
+        [each.task for each in demonstrations],
         folder=folder,
         description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
-        constants=sampler.statistics,
         monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
     )
     return as_policy(variables)

@@ -8,10 +8,8 @@ from typing import Any
 
 from ec2_jax.analysis.scores import Cell
 from ec2_jax.config import Modality, recast
-from ec2_jax.envs.metaworld.tasks import METAWORLD
-from ec2_jax.envs.tasks import TASKS
 from ec2_jax.methods import plugins
-from ec2_jax.stages.configs import JOINT_TASKS, FewShotConfig, PretrainConfig, SweepConfig
+from ec2_jax.stages.configs import FewShotConfig, PretrainConfig, SweepConfig, policy_settings
 from ec2_jax.stages.presets import with_preset
 
 
@@ -47,15 +45,11 @@ def model_name(config: SweepConfig, cell: Cell) -> str:
 
 
 def fit_settings(config: SweepConfig, cell: Cell) -> FewShotConfig:
-    varied, tasks = _varied(config, cell.method), JOINT_TASKS.get(cell.task, (cell.task,))
-    recording = dataclasses.replace(varied.demonstrations, camera=cell.camera, count=cell.demonstrations)
-    # The Kitchen's tasks have the same starts already.
-    if len(tasks) > 1 and TASKS[tasks[0]].suite is METAWORLD:
-        recording = dataclasses.replace(recording, starts_from=tasks[0])
+    fit = policy_settings(_varied(config, cell.method), cell.task, cell.instruction)
+    recording = dataclasses.replace(fit.demonstrations, camera=cell.camera, count=cell.demonstrations)
     # One policy gets the steps that its tasks' own would have had between them.
-    fitting = dataclasses.replace(varied.fitting, steps=len(tasks) * varied.fitting.steps)
-    changes: dict[str, Any] = {"seed": cell.seed, "data": (), "tasks": tasks, "instruction": cell.instruction}
-    return recast(varied, FewShotConfig, demonstrations=recording, fitting=fitting, **changes)
+    fitting = dataclasses.replace(fit.fitting, steps=len(fit.tasks) * fit.fitting.steps)
+    return dataclasses.replace(fit, seed=cell.seed, demonstrations=recording, fitting=fitting)
 
 
 def name_of(parts: tuple[Any, ...]) -> str:

@@ -12,14 +12,13 @@ from ec2_jax.analysis.report import Section
 from ec2_jax.blocks import in_blocks
 from ec2_jax.methods.controls import ProprioAlone
 from ec2_jax.methods.imitation import Examples, Imitation
-from ec2_jax.policy.examples import landmarks_for, make_examples
+from ec2_jax.policy.examples import make_examples
 from ec2_jax.policy.model import Model, call
-from ec2_jax.policy.sampling import ExampleSampler
 from ec2_jax.stages.adaptation import adapt
 from ec2_jax.stages.configs import FewShotConfig
 from ec2_jax.stages.demonstrations import Lessons
+from ec2_jax.stages.heads import train_head
 from ec2_jax.stages.workdir import Outcome
-from ec2_jax.training.loop import train
 
 _BLOCK = 256
 _LABELS = {
@@ -45,8 +44,7 @@ def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folde
     card, demonstrations = lessons.card, [lesson.demonstration for lesson in everything]
     rest = lessons._replace(chosen=[everything[index] for index in fitted])
     model = adapt(config, model, rest, folder / "held-out-adaptation")
-    landmarks = landmarks_for(model, card, [demonstrations[index] for index in fitted])
-    examples = make_examples(model, card, landmarks, demonstrations, config.seed)
+    _, examples = make_examples(model, card, demonstrations, fitted, config.seed)
     # From each episode's second step, the first to have a last action.
     test: Examples = jax.tree.map(
         lambda *x: np.concatenate([each[1:] for each in x]), *(examples[i] for i in tested)
@@ -59,26 +57,22 @@ def held_out_errors(config: FewShotConfig, model: Model, lessons: Lessons, folde
         heads["proprio"] = dataclasses.replace(card.head, proprio_scale=scale, **ProprioAlone.head)
     guesses = {}
     for name, head in heads.items():
-        module = Imitation(head, card.action_size)
-        sampler = ExampleSampler(
-            [examples[i] for i in fitted], [demonstrations[i].task for i in fitted], head
-        )
-        variables = train(
-            module,
-            sampler.sample,
-            config.fitting,
-            seed=config.seed,
+        variables = train_head(
+            config,
+            head,
+            [examples[i] for i in fitted],
+            [demonstrations[i].task for i in fitted],
             folder=folder / name,
             description=f"Fitting without the held-out episodes ({name})",
-            constants=sampler.statistics,
         )
-        guesses[name] = in_blocks(functools.partial(call, module, "act", variables), _BLOCK, inputs)
+        act = functools.partial(call, Imitation(head, card.action_size), "act", variables)
+        guesses[name] = in_blocks(act, _BLOCK, inputs)
     guesses["repeat"] = np.concatenate([examples[index].actions[:-1, :1] for index in tested])
 
     errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
     return _outcome(
         errors,
-        sampler.examples.actions[:, 0].std(0),
+        np.sqrt(variables["constants"]["action"]["variance"]),
         [everything[i].clip.id for i in tested],
         len(fitted),
         unseen,

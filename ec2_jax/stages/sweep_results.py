@@ -69,7 +69,8 @@ def _rules(finished: Mapping[Cell, Mapping[str, Any]]) -> list[str]:
     methods = collections.defaultdict(set)
     for cell, content in finished.items():
         for each in content.get("trials") or [content["record"]]:
-            methods[TASKS[each["task"]].suite.name, each["horizon"], each["rule"]].add(cell.method)
+            if task := TASKS.get(each["task"]):  # A task that a user added may be gone.
+                methods[task.suite.name, each["horizon"], each["rule"]].add(cell.method)
     return [
         ", ".join([suite, *sorted(users)] if all("@" in each for each in users) else [suite])
         + f": {sections.rule_in_words(horizon, rule)}"
