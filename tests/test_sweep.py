@@ -21,6 +21,7 @@ GRID = "--config.methods=ec2,lcil", "--config.counts=2,3", "--config.instruction
 
 
 def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, monkeypatch):
+    run_here("sweep", tmp_path, "--config.evaluate_every=1", "--dry-run")  # It leaves the directory free.
     first = run_here("sweep", tmp_path, *GRID, "--shard", "0/2")["summary"]
     assert (first["cells"], first["finished"]) == (4, 2) and "success_metaworld_2_text_lcil" not in first
     assert [path.name for path in (tmp_path / "models").iterdir()] == ["0_ec2"]

@@ -56,7 +56,9 @@ def describe_cost(config: SweepConfig, cells: Sequence[Cell], folder: Path) -> s
             episode.step + look / (fit.policy.chunk or 6)
         )
     hours = (own + sum(shared.values())) / 3600
-    amount = f"{hours:.1f} hours" if hours >= 1.5 else f"{max(round(60 * hours), 1)} minute(s)"
+    amount = (
+        f"{float(f'{hours:.2g}'):,.10g} hours" if hours >= 1.5 else f"{max(round(60 * hours), 1)} minute(s)"
+    )
     return f"That is about {amount} of one CPU core, if nothing is cached."
 
 

@@ -162,7 +162,9 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
         outputs = [each for each in _OUTPUTS if (folder / each).exists()]
         if path.exists():
             before = files.read_json(path, "config")
-            # A run that stopped before it made anything leaves the directory free.
+            # A run that stopped before it made anything leaves the directory free, as does a dry run.
+            if shared and before["config"].get("dry_run") and not _has_cells_or_models(folder):
+                outputs = []
             if outputs and (changes := _differences(before, identity, type(config))):
                 raise UserError(f"{name} holds another run: {'; '.join(changes)}. Choose another --workdir.")
             # A sweep may gain a method.
@@ -179,6 +181,10 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
             return
         (folder / "cells").mkdir(exist_ok=True)  # An output, so that no other config can take the directory.
     yield
+
+
+def _has_cells_or_models(folder: Path) -> bool:
+    return any(any(folder.glob(f"{name}/*")) for name in ("cells", "models"))
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type) -> list[str]:
