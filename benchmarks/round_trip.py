@@ -24,6 +24,7 @@ def write_videos(dataset: Path, folder: Path) -> None:
     folder.mkdir()
     labels = ["file_name,text"]
     for index, episode in enumerate(ec2_jax.open_dataset(dataset)):
+        assert episode.fps and episode.actions is not None and episode.proprio is not None
         (folder / f"{index}.mp4").write_bytes(encode_mp4(episode.frames, episode.fps))
         tables = {"action": episode.actions, "state": episode.proprio}
         header = ",".join(f"{name}_{i}" for name, table in tables.items() for i in range(table.shape[1]))
