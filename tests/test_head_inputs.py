@@ -38,6 +38,7 @@ def test_the_layout_is_linear_in_where_things_stand_even_when_partly_hidden():
 def test_starts_that_look_alike_give_no_layout():
     landmarks, found = fit_layouts(BACKBONE, [scene(9, 9)] * 5, range(5))
     assert landmarks is None and found.shape == (5, 0)
+    assert layouts(None, BACKBONE, [scene(9, 9)]).shape == (1, 0)
 
 
 def demonstration(proprio, actions, layout=0.0):
