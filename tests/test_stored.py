@@ -45,6 +45,10 @@ def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
     assert (config.adapt, config.policy.view_noise, config.policy.most_choices) == (True, 2, 0)
     assert head.most_choices == 0
+    stored = {**stored, "version": 3, "config": {"policy": {}}}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    assert (config.adapt, config.policy.most_choices, config.aligned_game_weight) == (True, 32, 1)
 
 
 def test_a_stored_work_directory_is_still_finished(tmp_path):

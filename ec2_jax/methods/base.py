@@ -17,6 +17,7 @@ class Method(nn.Module):
 
     config: ModelConfig
     vocabulary: tuple[int, ...]  # The text tokens that it has trained on.
+    game_weight: float = 1.0  # Beside an alignment loss. Adaptation lowers it.
     modalities: ClassVar[tuple[Modality, ...]] = ("text", "video")  # The instructions that it can read.
     head: ClassVar[Settings] = {}  # The policy settings that are part of the method.
     trains: ClassVar[bool] = True

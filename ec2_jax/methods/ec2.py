@@ -47,7 +47,7 @@ class EC2(Game):
         # Each language completes half the batch: the same loss in expectation, at half the cost.
         even, odd = (every_other((batch, draws.kept, message), first) for first in (0, 1))
         emergent, natural = self.emergent_loss(*even), self.natural_loss(*odd[:2])
-        total = metrics["game_loss"] + config.completion_weight * (emergent + natural)
+        total = self.game_weight * metrics["game_loss"] + config.completion_weight * (emergent + natural)
         metrics |= {"emergent_completion": emergent, "natural_completion": natural}
         if config.alignment_weight:
             metrics |= self._alignment_losses(batch, self.message_prompt(message))

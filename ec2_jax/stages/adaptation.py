@@ -38,7 +38,7 @@ def adapt(config: FewShotConfig, model: Model, lessons: Lessons, folder: Path) -
     sampler = ClipSampler(clips, whitening(features), model.tokenizer, settings)
     method = build_method(settings, list(dict.fromkeys([*model.method.vocabulary, *sampler.vocabulary])))
     variables = train(
-        method,
+        method.clone(game_weight=config.aligned_game_weight) if aligned else method,
         sampler.sample,
         config.adaptation,
         seed=config.seed,

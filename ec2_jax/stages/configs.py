@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ec2_jax.config import (
     BackboneConfig,
@@ -147,7 +147,9 @@ class FitConfig(ScoringConfig):
     fitting: TrainingConfig = _HEAD_TRAINING
     # For a policy with several tasks, pre-training first goes on over its demonstrations.
     adapt: bool = True
-    adaptation: TrainingConfig = TrainingConfig(steps=125, batch_size=32, learning_rate=1e-3)
+    adaptation: TrainingConfig = TrainingConfig(steps=250, batch_size=32, learning_rate=1e-3)
+    # The game rewards telling one task's clips apart, which an instruction must not do.
+    aligned_game_weight: NonNegativeFloat = 0.1
     evaluate_every: NonNegativeInt = 0  # Steps between rollouts while a head trains; 0 is never.
     online_engine: EngineName = "mujoco"  # For those rollouts.
 
