@@ -94,7 +94,8 @@ def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tm
     assert policy.instruction("open the tap", None) == "open the tap"
     rows = read_metrics(tmp_path / "models/0_ec2_faucet-together_left_2")
     assert rows[-1]["misalignment"] < rows[0]["misalignment"] / 2
-    weights = dict(game_loss=0.1, emergent_completion=3, natural_completion=3, misalignment=2, confusion=2)
+    weights = {"game_loss": 0.1, "misalignment": 2, "confusion": 2}
+    weights |= {"emergent_completion": 3, "natural_completion": 3}
     assert rows[-1]["loss"] == pytest.approx(sum(w * rows[-1][name] for name, w in weights.items()), rel=1e-4)
     assert "| faucet-together | 2 " in (tmp_path / "tables/following.md").read_text()
 

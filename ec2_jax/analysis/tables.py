@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tabulate
 
 from ec2_jax.analysis.scores import Estimate, Group, Scores, estimate
+from ec2_jax.config import SIZES
 
 Entry = str | Estimate
 
@@ -92,7 +93,8 @@ def _entry(scores: Scores, group: Group) -> Entry:
 
 def _methods(scores: Mapping[Group, object]) -> list[str]:
     present = {group.method for group in scores}
-    return [*(name for name in _LABELS if name in present), *sorted(present.difference(_LABELS))]
+    known = [*_LABELS, *(f"ec2@{size}" for size in SIZES)]
+    return [*(name for name in known if name in present), *sorted(present.difference(known))]
 
 
 def _comparison(scores: Scores) -> Table:

@@ -16,7 +16,7 @@ from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
 from ec2_jax.policy.backbone import block_size
-from ec2_jax.policy.landmarks import layouts
+from ec2_jax.policy.landmarks import layouts, no_layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 
 Shape = tuple[int, int, int]
@@ -87,7 +87,7 @@ class BatchedPolicy:
     def init(self, instructions: Sequence[Instruction]) -> State:
         looks = (len(instructions), self._lags[0] + 1)
         latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
-        unseen, layout = np.zeros(looks, bool), np.zeros((len(instructions), 0), np.float32)
+        unseen, layout = np.zeros(looks, bool), no_layouts(len(instructions))
         return State(self.model.encode_instructions(instructions), latents, unseen, layout)
 
     def look(

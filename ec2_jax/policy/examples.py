@@ -11,7 +11,7 @@ from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs
 from ec2_jax.policy.core import Card, history_lags
-from ec2_jax.policy.landmarks import Landmarks, fit_layouts, layouts
+from ec2_jax.policy.landmarks import Landmarks, fit_layouts, no_layouts
 from ec2_jax.policy.model import Instruction, Model
 
 PROMPTS_PER_FRAME = 6
@@ -74,7 +74,7 @@ def make_examples(
     landmarks, starts = (
         fit_layouts(model.backbone, firsts, fitted)
         if card.head.layout_scale
-        else (None, layouts(None, model.backbone, firsts))
+        else (None, no_layouts(len(firsts)))
     )
     return landmarks, list(map(examples, demonstrations, allowed, starts))
 

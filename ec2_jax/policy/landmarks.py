@@ -31,15 +31,19 @@ def fit_layouts(
     reference, rows = frames[fitted[0]], list(fitted)
     shifts, sure = _follow(backbone, reference, frames)
     if (landmarks := _fit(shifts[rows], sure[rows])) is None:
-        return None, layouts(None, backbone, frames)
+        return None, no_layouts(len(frames))
     return {"reference": reference, **landmarks}, _read_all(landmarks, shifts, sure)
+
+
+def no_layouts(count: int) -> Float[np.ndarray, "batch 0"]:
+    return np.zeros((count, 0), np.float32)
 
 
 def layouts(
     landmarks: Landmarks | None, backbone: Backbone, frames: Sequence[np.ndarray]
 ) -> Float[np.ndarray, "batch layout"]:
     if landmarks is None:
-        return np.zeros((len(frames), 0), np.float32)
+        return no_layouts(len(frames))
     return _read_all(landmarks, *_follow(backbone, landmarks["reference"], frames))
 
 

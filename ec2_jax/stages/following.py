@@ -54,4 +54,6 @@ def _instructions(
 ) -> dict[str, list[Instruction]]:
     if kind == "text":
         return {task: list(unseen_sentences(task)) for task in lessons.tasks}
+    if kind == config.instruction:  # Its own videos are ones that it was not fitted on.
+        return policy.instructions
     return default_instructions(dataclasses.replace(config, instruction=kind), policy.model, lessons)
