@@ -45,6 +45,15 @@ def cache(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def quick_compiles(monkeypatch):
+    """For tiny programs, which take far longer to optimise than to run. Subprocesses inherit it."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(autouse=True)
 def ordinary_priority():
     """As root, the AV1 encoder leaves its caller at real-time priority. Later subprocesses would starve."""

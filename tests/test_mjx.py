@@ -96,6 +96,7 @@ print(json.dumps([block_size(), *(play("expert", setup, engine, 20, 0) for engin
 
 
 @pytest.mark.xdist_group("devices")
+@pytest.mark.usefixtures("quick_compiles")
 def test_episodes_split_over_two_simulated_devices_and_the_program_is_kept(tmp_path):
     own_cache = {"EC2_JAX_CACHE": str(tmp_path), "JAX_COMPILATION_CACHE_DIR": ""}
     done = run_python("-c", SHARDED, JAX_NUM_CPU_DEVICES="2", MUJOCO_GL="egl", **own_cache)
