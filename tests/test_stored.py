@@ -33,21 +33,21 @@ def test_a_stored_dataset_model_and_policy_give_what_they_gave():
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
 
 
+def reopened(folder, version, settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps({"format": "ec2_jax.config", "version": version, "config": settings}))
+    return from_dict(FewShotConfig, files.read_json(path, "config")["config"])
+
+
 def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     head = ec2_jax.load_policy(VERSION_1 / "policy").card.head
     assert (head.chunk, head.layout_scale, head.components, head.blend, head.drift) == (8, 0, 0, 0, 0)
-    stored = {"format": "ec2_jax.config", "version": 1, "config": {"policy": {"chunk": 3}}}
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    config = reopened(tmp_path, 1, {"policy": {"chunk": 3}})
     assert (config.adapt, config.policy.chunk, config.policy.view_noise) == (False, 3, 0)
-    stored = {**stored, "version": 2, "config": {"adapt": True, "policy": {"view_noise": 2}}}
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    config = reopened(tmp_path, 2, {"adapt": True, "policy": {"view_noise": 2}})
     assert (config.adapt, config.policy.view_noise, config.policy.most_choices) == (True, 2, 0)
     assert head.most_choices == 0
-    stored = {**stored, "version": 3, "config": {"policy": {}}}
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    config = from_dict(FewShotConfig, files.read_json(tmp_path / "config.json", "config")["config"])
+    config = reopened(tmp_path, 3, {"policy": {}})
     assert (config.adapt, config.policy.most_choices, config.aligned_game_weight) == (True, 32, 1)
 
 
