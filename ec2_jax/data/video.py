@@ -95,8 +95,8 @@ def encode_mp4(frames: Sequence[np.ndarray] | np.ndarray, fps: float) -> bytes:
             "libx264", rate=Fraction(fps).limit_denominator(1001), options={"crf": "18"}
         )
         # yuv420p needs even sides.
-        stream.height, stream.width = (side + side % 2 for side in frames[0].shape[:2])
-        stream.pix_fmt = "yuv420p"
+        stream.cctx.height, stream.cctx.width = (side + side % 2 for side in frames[0].shape[:2])
+        stream.cctx.pix_fmt = "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
