@@ -1,7 +1,9 @@
 """Franka Kitchen on the C engine."""
 
+import enum
 import re
 
+import mujoco
 import numpy as np
 import pytest
 
@@ -18,9 +20,12 @@ def simulation(index=0, task="kitchen-microwave", camera="left", size=32):
     return begin(Setup(task, camera, size), Start(Purpose.EVALUATION, 0, index))
 
 
-def test_the_arm_starts_and_moves_as_in_upstreams_environment():
+def test_the_arm_starts_and_moves_as_in_upstreams_environment(monkeypatch):
     from gymnasium_robotics.envs.franka_kitchen.kitchen_env import KitchenEnv
 
+    # Upstream looks for a NumPy integer in a tuple of joint types, which MuJoCo's own enum never equals.
+    joints = enum.IntEnum("mjtJoint", {name: int(kind) for name, kind in mujoco.mjtJoint.__members__.items()})
+    monkeypatch.setattr(mujoco, "mjtJoint", joints)
     upstream, ours = KitchenEnv(robot_noise_ratio=0).robot_env, simulation()
     np.testing.assert_allclose(HOME, upstream.init_qpos[:9], atol=1e-4)
     upstream.model.body("desk").pos = ours.model.body("desk").pos

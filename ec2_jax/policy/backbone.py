@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from ec2_jax import files
 from ec2_jax.blocks import in_blocks
+from ec2_jax.compiling import in_float32
 from ec2_jax.config import BackboneConfig, to_dict
 from ec2_jax.data.video import fit_frame
 from ec2_jax.data.weights import resnet_weights
@@ -62,10 +63,12 @@ class Backbone:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@in_float32
 def _encode(grid: int, weights: dict[str, Any], images: Array) -> Array:
     return resnet.pool(resnet.feature_maps(weights, images)[-1], grid)
 
 
 @jax.jit
+@in_float32
 def _early_maps(weights: dict[str, Any], image: Array) -> list[Array]:
     return [maps[0] for maps in resnet.feature_maps(weights, image[None])[:2]]

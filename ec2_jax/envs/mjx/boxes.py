@@ -1,7 +1,6 @@
-"""Contacts between two boxes, much as MuJoCo 3.3.0's C engine finds them.
+"""Contacts between two boxes, much as MuJoCo's C engine finds them.
 
-It keeps every corner of two faces' overlap, at half its depth unless a pair of edges is what separates
-the boxes best. MJX keeps four at their whole depth, and a grasp feels the difference.
+It keeps every corner of two faces' overlap. MJX keeps four, and a grasp feels the difference.
 """
 
 from typing import NamedTuple
@@ -41,7 +40,6 @@ def box_contacts(
     own, other = jax.tree.map(lambda a, b: jnp.where(face < 3, a, b), (first, second), (second, first))
     distances, positions = _face_contacts(own, other, face % 3, jnp.where(face < 3, 1, -1) * normals[face])
     tilted = gaps[edge] > gaps[face] + _TIE
-    distances *= jnp.where(tilted, 1, 0.5)
     on_edge = tilted & (_dot(normals[edge], normals[face]) < _NEARLY_A_FACE)
     crossing = _edge_contact(first, second, *jnp.divmod(edge - 6, 3), normals[edge])
     distances = jnp.where(on_edge, jnp.full(CONTACTS, _APART).at[0].set(gaps[edge]), distances)

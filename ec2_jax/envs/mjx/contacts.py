@@ -104,7 +104,7 @@ class Collider:
         geoms = geoms[kept]
 
         rows = constraint.make_efc_type(model, self._dimensions)
-        contact = data.contact.replace(
+        contact = data._impl.contact.replace(
             dist=distance[kept],
             pos=position[kept],
             frame=jax.vmap(math.make_frame)(normal[kept]),
@@ -115,7 +115,9 @@ class Collider:
             efc_address=constraint.make_efc_address(model, self._dimensions, rows),
             **self._mixed_parameters(model, geoms),
         )
-        return data.replace(contact=contact, efc_type=rows, ncon=len(kept), nefc=len(rows))
+        return data.replace(
+            _impl=data._impl.replace(contact=contact, efc_type=rows, ncon=len(kept), nefc=len(rows))
+        )
 
     def _between(self, model: mjx.Model, data: mjx.Data, kinds: Kinds, geoms: Array) -> tuple[Array, ...]:
         """Distances, positions and normals."""
@@ -124,13 +126,13 @@ class Collider:
                 Box(data.geom_xpos[g], data.geom_xmat[g].mT, model.geom_size[g]) for g in geoms.T
             )
             distance, position, normal = jax.vmap(box_contacts)(
-                first, second, model.geom_margin[geoms].max(1)
+                first, second, model.geom_margin[geoms].sum(1)
             )
             return distance.ravel(), position.reshape(-1, 3), jnp.repeat(normal, CONTACTS, axis=0)
         if _HULL in kinds:
             return jax.vmap(lambda pair: self._against_hull(model, data, *pair))(geoms)
-        # MJX reports only shapes that overlap, so the capsule is grown by the margin and then shrunk.
-        growth = self._model.geom_margin.max()
+        # MJX reports only shapes that overlap, so the capsule is grown by two margins and then shrunk.
+        growth = 2 * self._model.geom_margin.max()
         grown = model.geom_size + growth * np.outer(self._model.geom_type == CAPSULE, [1, 0, 0])
         collider = capsule_convex if BOX in kinds else capsule_capsule
         distance, position, frame = collider(
@@ -157,7 +159,7 @@ class Collider:
         friction = model.geom_friction[geoms].max(1)[:, [0, 0, 1, 2, 2]]
         has_friction = jnp.arange(1, 6) < jnp.asarray(self._model.geom_condim)[geoms].max(1, keepdims=True)
         return {
-            "includemargin": model.geom_margin[geoms].max(1) - model.geom_gap[geoms].max(1),
+            "includemargin": model.geom_margin[geoms].sum(1),
             "friction": jnp.maximum(friction * has_friction, mujoco.mjMINMU),
             "solref": (shares[..., None] * model.geom_solref[geoms]).sum(1),
             "solreffriction": jnp.zeros((len(geoms), mujoco.mjNREF)),

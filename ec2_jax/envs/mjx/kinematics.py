@@ -1,6 +1,6 @@
 """Forward kinematics for all bodies at once.
 
-MJX's own unrolls the tree level by level. JAX 0.10 fuses that chain on a CPU into loops that recompute
+MJX's own unrolls the tree level by level. XLA fuses that chain on a CPU into loops that recompute
 every parent for every child, and a step takes a thousand times longer.
 """
 

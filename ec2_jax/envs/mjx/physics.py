@@ -9,6 +9,7 @@ import mujoco
 from jaxtyping import Array, Bool, Float
 from mujoco import mjx
 
+from ec2_jax.compiling import in_float32
 from ec2_jax.envs.mjx.contacts import Budget, Collider, Near
 from ec2_jax.envs.mjx.kinematics import kinematics
 from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules
@@ -51,12 +52,14 @@ class DeviceTask(abc.ABC):
     @abc.abstractmethod
     def solved(self, data: mjx.Data, goal: Float[Array, "3"]) -> Bool[Array, ""]: ...
 
+    @in_float32
     def reset(self, start: Snapshot) -> State:
         """Takes up an episode at `start`, which the C engine's sampler or `advance` gives."""
         _, data = self._posed(start)
         sound = (jnp.abs(jnp.concatenate([start.qpos, start.qvel])) < _DIVERGED).all()
         return State(start, self.proprio(data), self.solved(data, start.goal), sound)
 
+    @in_float32
     def advance(self, physics: Snapshot, action: Float[Array, "action"]) -> Snapshot:
         """One control step. `reset` then reads the task's state off the result."""
         physics, ctrl = self.control(physics, action)
@@ -67,16 +70,13 @@ class DeviceTask(abc.ABC):
                 lambda now, _: (self._substep(now, ctrl, near), None), physics, length=_SUBSTEPS_PER_SEARCH
             )
 
-        # NVIDIA's default, TF32, is too coarse for the solver.
-        with jax.default_matmul_precision("highest"):
-            return jax.lax.scan(stretch, physics, length=self.substeps // _SUBSTEPS_PER_SEARCH)[0]
+        return jax.lax.scan(stretch, physics, length=self.substeps // _SUBSTEPS_PER_SEARCH)[0]
 
     def _posed(self, physics: Snapshot) -> tuple[mjx.Model, mjx.Data]:
         fields = physics._asdict()
         del fields["goal"], fields["mocap_limits"]
         model = self._device_model.replace(body_pos=fields.pop("body_pos"))
-        with jax.default_matmul_precision("highest"):
-            return model, kinematics(self.model, model, mjx.make_data(model).replace(**fields))
+        return model, kinematics(self.model, model, mjx.make_data(model).replace(**fields))
 
     def _substep(self, physics: Snapshot, ctrl: Array, near: Near) -> Snapshot:
         """`mjx.step`, with our kinematics, collider and solver."""

@@ -26,16 +26,17 @@ class _Iterate(NamedTuple):
 def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """As `mjx.solve`, for a dense model whose contacts all have one dimension."""
     elliptic = model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
-    size = int(data.contact.dim[0])
-    plain = data.nefc - elliptic * data.ncon * size  # The rows before the cones' each stand alone.
-    jacobian, mass = data.efc_J, data.qM
+    rows = data._impl
+    size = int(rows.contact.dim[0])
+    plain = rows.nefc - elliptic * rows.ncon * size  # The rows before the cones' each stand alone.
+    jacobian, mass = rows.efc_J, mjx.full_m(model, data)
 
     # A lone row pushes back like a spring, up to these forces: an equality, dry friction, or one way only.
     row = np.arange(plain)
-    most = jnp.where(row < data.ne, jnp.inf, data.efc_frictionloss[:plain])
-    least = jnp.where(row < data.ne + data.nf, -most, -jnp.inf)
-    stiffness = data.efc_D[:plain]
-    cones = data.efc_D[plain:].reshape(-1, size), data.contact.friction[: elliptic * data.ncon, : size - 1]
+    most = jnp.where(row < rows.ne, jnp.inf, rows.efc_frictionloss[:plain])
+    least = jnp.where(row < rows.ne + rows.nf, -most, -jnp.inf)
+    stiffness = rows.efc_D[:plain]
+    cones = rows.efc_D[plain:].reshape(-1, size), rows.contact.friction[: elliptic * rows.ncon, : size - 1]
 
     def slopes(residual: Float[Array, "row"]) -> tuple[Array, Array, Array]:
         """The cost's gradient, its curvature along each lone row, and each cone's Hessian."""
@@ -47,7 +48,7 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         return jnp.concatenate([spring.clip(least, most), gradient.ravel()]), curvature, hessians
 
     def improve(iterate: _Iterate) -> _Iterate:
-        residual = jacobian @ iterate.qacc - data.efc_aref
+        residual = jacobian @ iterate.qacc - rows.efc_aref
         unbalanced = mass @ iterate.qacc - data.qfrc_smooth
         gradient, curvature, hessians = slopes(residual)
         in_cones = (hessians[..., None] * jacobian[plain:].reshape(-1, 1, size, model.nv)).sum(2)
