@@ -1,7 +1,6 @@
 """The command line: arguments and config in, one clear error out."""
 
 import argparse
-import difflib
 import importlib
 import logging
 import os
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from ec2_jax.config import flatten, from_dict, to_dict
-from ec2_jax.errors import Preempted, UserError
+from ec2_jax.errors import Preempted, UserError, check_setting
 from ec2_jax.stages import configs
 
 # Found by path, never imported: a user's own `experiments` package may shadow ours.
@@ -142,9 +141,7 @@ def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
     merged = ConfigDict(to_dict(schema()), type_safe=False)
     known = flatten(merged.to_dict())
     for key, value in {**flatten(config.to_dict()), **overrides}.items():
-        if key not in known:
-            close = difflib.get_close_matches(key, known, cutoff=0.4) or known
-            raise UserError(f"{command} has no setting {key!r}. Did you mean one of: {', '.join(close)}?")
+        check_setting(command, key, known)
         if isinstance(known[key], tuple) and isinstance(value, str):
             value = list(filter(None, [value] if key in _OWN_FLAGS else _split_list(value)))
         merged.update_from_flattened_dict({key: value})

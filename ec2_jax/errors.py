@@ -1,5 +1,6 @@
 """The errors that end a command with one message and no traceback."""
 
+import difflib
 from collections.abc import Collection
 
 
@@ -18,3 +19,9 @@ class Preempted(BaseException):
 def check_choice(kind: str, name: str, choices: Collection[str]) -> None:
     if name not in choices:
         raise UserError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")
+
+
+def check_setting(owner: str, key: str, known: Collection[str]) -> None:
+    if key not in known:
+        close = difflib.get_close_matches(key, known, cutoff=0.4) or sorted(known)
+        raise UserError(f"{owner} has no setting {key!r}. Did you mean one of: {', '.join(close)}?")

@@ -27,6 +27,12 @@ def test_every_preset_loads_for_every_command_and_each_of_its_keys_is_used():
     assert {key for values in PRESETS.values() for key in values} <= known
 
 
+def test_a_misspelt_key_in_a_preset_is_an_error(monkeypatch):
+    monkeypatch.setitem(PRESETS, "mine", {"trainig.steps": 5})
+    with pytest.raises(cli.UserError, match=r"'mine'.*no setting 'trainig\.steps'.*: training\.steps"):
+        cli.load_config("pretrain", "pretrain:mine", {})
+
+
 def test_a_config_file_and_overrides(tmp_path):
     path = tmp_path / "my config.py"
     path.write_text(

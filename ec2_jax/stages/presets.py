@@ -1,6 +1,7 @@
 """Presets: named sets of values on top of the defaults. No code branches on their names."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -8,7 +9,8 @@ from ml_collections import ConfigDict
 from ec2_jax.config import T, flatten, from_dict, to_dict
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.tasks import CORPUS_TASKS
-from ec2_jax.errors import check_choice
+from ec2_jax.errors import check_choice, check_setting
+from ec2_jax.stages import configs
 
 Values = Mapping[str, Any]
 
@@ -157,11 +159,23 @@ def with_preset(config: T, names: str) -> T:
 def _applied(settings: Any, names: str) -> ConfigDict:
     config = ConfigDict(to_dict(settings))
     keys = flatten(config.to_dict())
+    known = {*keys, *_every_commands_keys()}
     for name in names.split(","):
         check_choice("preset", name, PRESETS)
+        for key in PRESETS[name]:  # A preset serves every command, so a key may be another's.
+            check_setting(f"The preset {name!r} is wrong: ec2_jax", key, known)
         # An empty `tasks` means those of the command's input, which a preset leaves alone.
         relevant = {key for key in keys if key != "tasks" or keys[key]}
         if "counts" in keys:  # A sweep has its own.
             relevant.discard("demonstrations.count")
         config.update_from_flattened_dict({k: v for k, v in PRESETS[name].items() if k in relevant})
     return config
+
+
+def _every_commands_keys() -> Iterator[str]:
+    for schema in vars(configs).values():
+        if dataclasses.is_dataclass(schema) and schema.__module__ == configs.__name__:
+            # From the fields' defaults, since making each config would take a moment.
+            for field in dataclasses.fields(schema):
+                nested = dataclasses.is_dataclass(field.default)
+                yield from flatten({field.name: to_dict(field.default) if nested else None})
