@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import Image
+from PIL import Image, JpegImagePlugin, PngImagePlugin
+
+from ec2_jax.data import limits
 
 Frame = UInt8[np.ndarray, "height width 3"]
 # One camera's frames: a PNG each, or a function that decodes them from a user's file.
@@ -64,7 +66,11 @@ class Episode:
 
 
 def decode_image(content: bytes) -> Frame:
-    return np.asarray(Image.open(io.BytesIO(content), formats=["PNG", "JPEG"]).convert("RGB"))
+    # These read only the header. `Image.open` would warn or fail by a size limit of its own.
+    reader = JpegImagePlugin.JpegImageFile if content[:2] == b"\xff\xd8" else PngImagePlugin.PngImageFile
+    image = reader(io.BytesIO(content))
+    limits.check_frame_size((image.height, image.width), "An image")
+    return np.asarray(image.convert("RGB"))
 
 
 def encode_png(frame: Frame) -> bytes:
