@@ -2,20 +2,26 @@
 
 import functools
 import re
-from pathlib import Path
+import unicodedata
+from collections.abc import Callable, Iterator
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from ec2_jax import files
 from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.sources import tables
+from ec2_jax.data.sources import folders, leftovers, tables
 from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
+from ec2_jax.data.sources.folders import listing as listing
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError
 
-SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpeg", ".mpg")
+# People often keep one of these beside its conversion.
+_RAW_SUFFIXES = (".mts", ".m2ts", ".ts", ".wmv", ".asf", ".3gp", ".3g2", ".flv", ".ogv", ".mxf")
+SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpeg", ".mpg", *_RAW_SUFFIXES)
 _MAIN = "video"  # The camera that `file_name` is.
 _SENTENCES = [["text"], ["instruction"], ["caption"], ["sentence"], ["description"], ["task"], ["label"]]
+_STEP_KEYS = ("action", "state", "observation.state", "proprio")
 
 
 class _Clip(NamedTuple):
@@ -25,42 +31,33 @@ class _Clip(NamedTuple):
     task: str = ""
 
 
-def listing(folder: Path) -> list[Path]:
-    """Without hidden files, such as the `._` twins that a Mac leaves beside videos."""
-    found = (path for path in folder.rglob("*") if path.is_file())
-    shown = (
-        p
-        for p in found
-        if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)
-    )
-    return sorted(shown, key=natural_order)
-
-
 class VideoFolder(Source):
     layout = "folder of videos"
     entries: list[_Clip]
 
     def scan(self) -> None:
-        self._root = self.path if self.path.is_dir() else self.path.parent
-        present = listing(self.path) if self.path.is_dir() else [self.path]
-        videos = [path for path in present if path.suffix.lower() in SUFFIXES]
-        sheets = [path for path in present if path.suffix.lower() in tables.SUFFIXES]
-        labels = [path for path in sheets if path.stem.lower() == "metadata"]
-        if len({path.parent for path in labels}) < len(labels):
-            raise UserError(f"{self.path} has two metadata files in one folder. Keep one.")
-        self._tables = {path.with_suffix(""): path for path in sheets if self.config.action != ("none",)}
         if self.config.split:
             raise UserError(
                 f"{self.path} is a folder of videos, which has no splits. Give the split's folder."
             )
 
-        read = [tables.read_table(path, _camera_of, "a file_name column") for path in labels]
+        self._root = self.path if self.path.is_dir() else self.path.parent
+        present, passed_over = folders.contents(self.path) if self.path.is_dir() else _around(self.path)
+        videos = [path for path in present if path.suffix.lower() in SUFFIXES]
+        self._sheets: dict[Path, list[Path]] = {}  # By the name that each shares with its video.
+        for path in present if self.config.action != ("none",) else ():
+            if path.suffix.lower() in (*tables.SUFFIXES, *tables.LOOSE_SUFFIXES):
+                self._sheets.setdefault(path.with_suffix(""), []).append(path)
+
+        read = list(self._label_tables(present))
+        if not self.path.is_dir() and read and not read[0].rows:
+            passed_over[read.pop().path] = "no row of it names the video"
         columns = list(dict.fromkeys(column for table in read for column in table.columns))
         first_table = next(filter(None, map(self._table_beside, videos)), None)
         self._step_columns = self._read_steps(first_table).columns if first_table else []
         self.keys = choose_keys(
             self.config,
-            labels[0] if labels else self.path,
+            read[0].path if read else self.path,
             cameras=sorted(filter(None, map(_camera_of, columns)), key=lambda name: name != _MAIN) or [_MAIN],
             texts=[column for column in columns if not _camera_of(column)],
             numbers=self._step_columns,
@@ -68,24 +65,78 @@ class VideoFolder(Source):
             action=[["action"]],
             state=[["state"], ["observation.state"], ["proprio"]],
         )
-        unread = [column for column in columns if column in self.keys.unused and not _camera_of(column)]
-        if unread and not self.keys.instruction and not self.config.instruction:
-            raise UserError(
-                f"{labels[0]} has no column of sentences called text. Rename one of {', '.join(unread)}, "
-                "or set reader.instruction to it or to none."
-            )
+        for table in read:
+            self._check_label_columns(table)
         if read:
             self.entries = self._labelled(read)
         else:
-            self.entries = [_Clip(str(path), {_MAIN: path}, []) for path in videos]
+            passed_over |= dict.fromkeys(_converted(videos), "a video of the same name is read")
+            self.entries = [_Clip(str(path), {_MAIN: path}, []) for path in videos if path not in passed_over]
 
         used = {path for clip in self.entries for path in clip.videos.values()}
-        steps = {self._steps_of(clip) for clip in self.entries}
-        self.files = [*labels, *used, *filter(None, steps)]
-        for path in (*videos, *sheets):
-            if path not in used and path not in steps and path not in labels:
-                reason = "no row or chosen camera names it" if path in videos else "no video goes with it"
-                self.skipped[path.relative_to(self._root).as_posix()] = reason
+        self.files = [
+            *(table.path for table in read),
+            *used,
+            *filter(None, map(self._steps_of, self.entries)),
+        ]
+        unread = sorted({*present, *passed_over} - set(self.files), key=natural_order)
+        names = {path.with_suffix("") for path in videos}
+        for path in unread:
+            reason = passed_over.get(path) or self._why_unread(path, names)
+            self.skipped[path.relative_to(self._root).as_posix()] = reason
+        # A link to nothing is how git-annex and DataLad keep a file that was never fetched.
+        suspects = [path for path in unread if passed_over.get(path) in (None, folders.BROKEN_LINK)]
+        self._check_nothing_is_lost(suspects, videos, read)
+
+    def _label_tables(self, present: list[Path]) -> Iterator[tables.Table]:
+        named: dict[Path, list[Path]] = {}
+        for path in present:
+            if path.stem.lower() == "metadata":
+                named.setdefault(path.parent, []).append(path)
+        for path in filter(None, (_one_table(paths, _has_cameras) for paths in named.values())):
+            if self.path.is_dir():
+                yield _read_labels(path)
+            elif _has_cameras(path):
+                yield _rows_naming(self.path, _read_labels(path))
+
+    def _check_nothing_is_lost(
+        self, unread: list[Path], videos: list[Path], read: list[tables.Table]
+    ) -> None:
+        if self.config.instruction != ("none",) and not self.config.sentence:
+            labelled = [table.path.parent for table in read if set(table.columns) & {*self.keys.instruction}]
+            leftovers.check_labels(unread, videos, labelled)
+        if self.config.action != ("none",):
+            bare = [
+                path for clip in self.entries if not self._steps_of(clip) for path in clip.videos.values()
+            ]
+            leftovers.check_actions(unread, videos, bare)
+
+    def _check_label_columns(self, table: tables.Table) -> None:
+        unread = [column for column in table.columns if column in self.keys.unused and not _camera_of(column)]
+        if unread and not self.config.instruction and not set(self.keys.instruction) & set(table.columns):
+            wanted = next(iter(self.keys.instruction), "text")
+            raise UserError(
+                f"{table.path} has no column of sentences called {wanted}. "
+                f"Rename one of {', '.join(unread)}, or set reader.instruction to it or to none."
+            )
+        for column in unread if not self._step_columns and self.config.action != ("none",) else ():
+            cell = next(iter(table.rows.values()), {}).get(column)
+            if column.startswith("action") and re.match(r"[\[\s]*\[-?\d", str(cell)):
+                raise UserError(
+                    f"{table.path} has actions under {column}, which are not read from there. Give each "
+                    "video a table of its own name with a row for each frame, or set reader.action to none."
+                )
+
+    def _why_unread(self, path: Path, video_names: set[Path]) -> str:
+        if path.suffix.lower() in SUFFIXES:
+            return "no row or chosen camera names it"
+        if path.suffix.lower() not in tables.SUFFIXES:
+            return "it is not a video, or a table that is read"
+        if path.with_suffix("") not in video_names:
+            return "no video goes with it"
+        if self.config.action == ("none",):
+            return "reader.action is none"
+        return "its video is skipped, or has another table"
 
     def _labelled(self, read: list[tables.Table]) -> list[_Clip]:
         """Further rows for the same video give it further sentences."""
@@ -107,15 +158,22 @@ class VideoFolder(Source):
         return list(clips.values())
 
     def _table_beside(self, video: Path) -> Path | None:
-        return self._tables.get(video.with_suffix(""))
+        return _one_table(self._sheets.get(video.with_suffix(""), []), self._has_steps)
+
+    def _has_steps(self, path: Path) -> bool:
+        return any(map(self._is_step_key, leftovers.headings(path, of_numbers=True)))
+
+    def _is_step_key(self, column: str) -> bool:
+        return column.startswith(
+            tuple(map(str.lower, (*self.config.action, *self.config.state, *_STEP_KEYS)))
+        )
 
     def _steps_of(self, clip: _Clip) -> Path | None:
         return next(filter(None, map(self._table_beside, clip.videos.values())), None)
 
     def _read_steps(self, path: Path) -> tables.Table:
-        names = [*self.config.action, *self.config.state, "action", "state", "observation.state", "proprio"]
         needs = "columns such as action_0 and state_0, or reader.action set to others or to none"
-        return tables.read_table(path, lambda column: column.startswith(tuple(map(str.lower, names))), needs)
+        return tables.read_table(path, self._is_step_key, needs, per_frame=True)
 
     def fullest(self) -> Episode:
         return self[next((index for index, clip in enumerate(self.entries) if self._steps_of(clip)), 0)]
@@ -134,8 +192,9 @@ class VideoFolder(Source):
                 )
             if not table.rows:
                 raise UserError(f"{path} has no rows. Give it one for each frame, or remove it.")
+            numbers = table.numbers([*self.keys.action, *self.keys.state])
             actions, proprio = (
-                side_by_side(list(map(table.numbers, keys))) for keys in (self.keys.action, self.keys.state)
+                side_by_side([numbers[key] for key in keys]) for keys in (self.keys.action, self.keys.state)
             )
         main = entry.videos[self.keys.cameras[0]]
         with files.reading(entry.where, naming=True):
@@ -152,6 +211,49 @@ class VideoFolder(Source):
             proprio=proprio,
             task=entry.task,
         )
+
+
+def _around(video: Path) -> folders.Contents:
+    """A video that is the whole source, with the files beside it that may describe it."""
+    beside = (
+        path
+        for path in video.parent.iterdir()
+        if (path.stem == video.stem or path.stem.lower() == "metadata")
+        and path.suffix.lower() not in SUFFIXES
+    )
+    return folders.Contents([video, *sorted(filter(Path.is_file, beside))], {})
+
+
+def _converted(videos: list[Path]) -> list[Path]:
+    usual = {path.with_suffix("") for path in videos if path.suffix.lower() not in _RAW_SUFFIXES}
+    return [path for path in videos if path.suffix.lower() in _RAW_SUFFIXES and path.with_suffix("") in usual]
+
+
+def _read_labels(path: Path) -> tables.Table:
+    return tables.read_table(path, _camera_of, "a file_name column")
+
+
+def _has_cameras(path: Path) -> bool:
+    return any(map(_camera_of, leftovers.headings(path)))
+
+
+def _rows_naming(video: Path, table: tables.Table) -> tables.Table:
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFC", str(PureWindowsPath(name)))
+
+    columns = list(filter(_camera_of, table.columns))
+    rows = [row for row in table.rows if plain(video.name) in map(plain, table.texts(row, columns))]
+    return table._replace(rows={row: table.rows[row] for row in rows})
+
+
+def _one_table(paths: list[Path], has_columns: Callable[[Path], bool]) -> Path | None:
+    """Of files that differ only in their suffix. Text and JSON count only if they have the right columns."""
+    found = [path for path in paths if path.suffix.lower() in tables.SUFFIXES] or [
+        path for path in paths if path.suffix.lower() in tables.LOOSE_SUFFIXES and has_columns(path)
+    ]
+    if len(found) > 1:
+        raise UserError(f"{found[0]} and {found[1].name} are two tables for one purpose. Keep one.")
+    return next(iter(found), None)
 
 
 def _camera_of(column: str) -> str:
