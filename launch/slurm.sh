@@ -6,8 +6,9 @@
 #
 # COMMAND is ec_game, pretrain or evaluate. Ask for one task for each GPU, and set EC2_JAX_ACCELERATOR:
 #
-#   EC2_JAX_ACCELERATOR=cuda12 launch/slurm.sh train --nodes=2 --ntasks-per-node=4 --gres=gpu:4 -- pretrain
+#   EC2_JAX_ACCELERATOR=cuda13 launch/slurm.sh train --nodes=2 --ntasks-per-node=4 --gres=gpu:4 -- pretrain
 #
+# A task gets 4 cores for its simulators, unless you give --cpus-per-task or --cpus-per-gpu.
 # Two minutes before its time limit a job saves, and goes back into the queue.
 set -euo pipefail
 # shellcheck source=launch/common.sh
@@ -33,6 +34,7 @@ while [[ ${1:-} != -- ]]; do
   shift
 done
 shift
+[[ " ${options[*]}" =~ \ (-c|--cpus-per-) ]] || options+=(--cpus-per-task=4)
 if [[ $mode == train ]]; then
   spans_hosts "${1:-}" || fail "train runs ec_game, pretrain or evaluate."
   set -- "$@" --distributed

@@ -5,6 +5,8 @@ set -uo pipefail
 shards=$1
 shift
 [[ $shards -eq 0 ]] || set -- "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards"
+# Some releases of Slurm do not pass the count of cores on to srun.
+[[ ! ${SLURM_CPUS_PER_TASK:-} ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
 srun "$@"
 status=$?
 # 143 is a run that saved on SIGTERM. A job that was cancelled or preempted is no longer RUNNING.

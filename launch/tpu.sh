@@ -4,7 +4,7 @@
 #   launch/tpu.sh [OPTIONS] create NAME              asks for the slice, and waits for it
 #   launch/tpu.sh [OPTIONS] install NAME             copies this checkout to every worker, and installs it
 #   launch/tpu.sh [OPTIONS] run NAME COMMAND ...     starts a command of `ec2-jax --help` on every worker
-#   launch/tpu.sh [OPTIONS] logs NAME                follows the first worker's log
+#   launch/tpu.sh [OPTIONS] logs NAME                follows the workers' logs
 #   launch/tpu.sh [OPTIONS] keep NAME COMMAND ...    create, install and run, again after each preemption
 #   launch/tpu.sh [OPTIONS] delete NAME              deletes the slice and its disks
 #
@@ -77,12 +77,22 @@ install() {
   # shellcheck disable=SC2016  # The inner shell expands them.
   perform bash -o pipefail -c 'cd "$1" && git ls-files -zco --exclude-standard | tar -czf "$2" --null -T -' pack "$root" "$archive" &&
     perform gcloud compute tpus tpu-vm scp "$archive" "$name:ec2_jax.tgz" "${place[@]}" --worker=all || return
-  # The TPU images' own Python is too old.
-  # shellcheck disable=SC2016  # The worker expands it.
-  on_worker all 'mkdir -p ec2_jax && tar -xzf ec2_jax.tgz -C ec2_jax && python3 -m pip install --quiet --user uv && python3 -m uv python install 3.12 && PYTHON=$(python3 -m uv python find --system 3.12) EC2_JAX_ACCELERATOR=tpu ec2_jax/launch/local.sh install'
+  on_worker all 'mkdir -p ec2_jax && tar -xzf ec2_jax.tgz -C ec2_jax && EC2_JAX_ACCELERATOR=tpu ec2_jax/launch/local.sh install'
+}
+
+# TYPE COMMAND. On a pod, each worker would start the whole of a one-host command.
+check_fit() {
+  spans_hosts "$2" || ((${1##*-} <= 8)) ||
+    fail "$2 runs on one host, and a $1 has several. Use a slice with one, such as --type v5litepod-8."
+}
+
+slice_type() {
+  [[ ! $dry_run ]] || { echo "$type" && return; }
+  gcloud compute tpus tpu-vm describe "$name" "${place[@]}" '--format=value(acceleratorType)'
 }
 
 run() {
+  spans_hosts "$1" || { type=$(slice_type) && check_fit "$type" "$1"; } || return
   ! spans_hosts "$1" || set -- "$@" --distributed
   local job
   # The lock makes a second `run` harmless while the first is going.
@@ -110,6 +120,7 @@ watch() {
 }
 
 keep() {
+  check_fit "$type" "$1"
   [[ " $* " =~ \ --workdir[=\ ]gs:// ]] || fail "A preempted slice loses its disks. Give --workdir gs://BUCKET/RUN."
   [[ $replace == "$name" ]] ||
     fail "After a preemption, the dead request must be deleted and made anew. Allow that with --replace $name."
@@ -140,7 +151,7 @@ case $action in
 esac
 case $action in
   create | install | run | keep) "$action" "$@" ;;
-  logs) on_worker 0 'tail -n 100 -F ec2_jax/log' ;;
+  logs) on_worker all 'tail -n 100 -F ec2_jax/log' ;; # JAX's host 0, which reports, may be any of them.
   delete) request delete "$name" --force ;;
   *) fail "There is no action $action. See $0 --help." ;;
 esac

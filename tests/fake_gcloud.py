@@ -12,6 +12,7 @@ FLAGS = {
     "queued-resources create": {"node-id", "accelerator-type", "runtime-version", "spot"},
     "queued-resources describe": set(),
     "queued-resources delete": {"force"},
+    "tpu-vm describe": set(),
     "tpu-vm ssh": {"worker", "command"},
     "tpu-vm scp": {"worker"},
 }
@@ -36,6 +37,8 @@ elif action == "queued-resources describe":
     now, *later = (cloud / "states").read_text().split()
     (cloud / "states").write_text(" ".join(later or [now]))
     print(now)
+elif action == "tpu-vm describe":
+    print(os.environ.get("FAKE_TYPE", "v5litepod-16"))
 elif action == "tpu-vm scp":
     for worker in workers:
         shutil.copy(arguments[4], worker / arguments[5].partition(":")[2])

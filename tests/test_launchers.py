@@ -25,7 +25,6 @@ def launch(tmp_path):
     programs.mkdir()
     fakes = {
         "gcloud": f'exec "{sys.executable}" "{ROOT}/tests/fake_gcloud.py" "$@"',
-        "python3": "true",
         "sbatch": 'while [[ $1 == -* ]]; do shift; done; SLURM_JOB_ID=7 SLURM_ARRAY_TASK_ID=2 exec "$@"',
         "srun": 'exec "$@"',
         "squeue": 'echo "7 $JOB_STATE"',
@@ -101,6 +100,7 @@ def test_keep_makes_a_preempted_slice_anew_and_never_forces_a_deletion(launch, t
         (["delete", "*"], "lower-case letters"),
         (["keep", "pod", "pretrain", "--workdir=gs://b/r"], "--replace pod"),
         (["--replace", "other", "keep", "pod", "pretrain", "--workdir=gs://b/r"], "--replace pod"),
+        (["--replace", "pod", "keep", "pod", "sweep", "--workdir=gs://b/r"], "runs on one host"),
         (["--replace", "pod", "keep", "pod", "pretrain", "--workdir", "runs/r"], "loses its disks"),
     ],
 )
@@ -108,6 +108,22 @@ def test_a_doubtful_tpu_command_calls_nothing(launch, tmp_path, arguments, messa
     done = launch("tpu.sh", *arguments)
     assert done.returncode == 1 and message in done.stderr
     assert not (tmp_path / "calls").exists()
+
+
+def test_a_one_host_command_starts_only_on_a_slice_with_one_host(launch, tmp_path):
+    launch("tpu.sh", "create", "pod")
+    launch("tpu.sh", "install", "pod")
+    done = launch("tpu.sh", "run", "pod", "demo")
+    assert done.returncode == 1 and "demo runs on one host, and a v5litepod-16" in done.stderr
+    assert not any("setsid" in str(call) for call in calls(tmp_path))
+    assert launch("tpu.sh", "run", "pod", "demo", FAKE_TYPE="v4-8").returncode == 0
+    assert "setsid" in str(calls(tmp_path)[-1])
+
+
+@pytest.mark.parametrize("given", [[], ["-c", "2"], ["--cpus-per-gpu=8"]])
+def test_a_slurm_task_gets_several_cores_unless_they_are_chosen(launch, given):
+    printed = launch("slurm.sh", "--dry-run", "train", *given, "--", "pretrain").stdout
+    assert ("--cpus-per-task=4" in printed) == (not given)
 
 
 def test_slurm_jobs_get_their_arguments_intact(launch, tmp_path):
