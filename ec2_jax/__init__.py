@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ec2_jax.policy.streaming import load_policy
     from ec2_jax.stages.scoring import evaluate
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["UserError", "evaluate", "load_driver", "load_model", "load_policy", "open_dataset"]
 
 # Imported on first use: `--help` and the simulation workers must not pay for JAX.

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
+from typing import Annotated, Any, Literal, cast, dataclass_transform
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ec2_jax.errors import UserError
 
-T = TypeVar("T")
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 ImageSize = Annotated[int, pydantic.Field(ge=32, le=1024)]
@@ -23,12 +22,12 @@ SIZES = {"micro": (4, 4, 128), "mini": (6, 6, 192), "base": (8, 16, 512), "nano"
 
 
 @dataclass_transform(frozen_default=True)
-def settings(cls: type[T]) -> type[T]:
+def settings[T](cls: type[T]) -> type[T]:
     options = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
     return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, config=options))
 
 
-def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
+def from_dict[T](cls: type[T], values: Mapping[str, Any]) -> T:
     """Builds settings from nested plain values, naming each field that is wrong."""
     try:
         return pydantic.TypeAdapter(cls).validate_python(values)
@@ -45,7 +44,7 @@ def to_dict(config: Any) -> dict[str, Any]:
     return dataclasses.asdict(config)
 
 
-def recast(config: Any, cls: type[T], **changes: Any) -> T:
+def recast[T](config: Any, cls: type[T], **changes: Any) -> T:
     """Settings of another class, with the values that the two have in common."""
     common = {field.name for field in dataclasses.fields(cls)} & vars(config).keys()  # type: ignore[arg-type]
     return cls(**{name: getattr(config, name) for name in common} | changes)
@@ -95,6 +94,7 @@ class BackboneConfig:
     weights: str = "resnet18"  # Or resnet50, a safetensors file, or `random` for offline tests.
     image_size: ImageSize = 128
     crop: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0  # The central share of each side.
+    square: bool = False  # First cuts the longer side down to the shorter, as R3M does.
     stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 2
     grid: PositiveInt = 3  # Features are pooled around this many points a side.
 
@@ -205,7 +205,7 @@ class EvaluationConfig:
     """The protocol of online evaluation."""
 
     episodes: PositiveInt = 20
-    protocol: Literal["own", "r3m"] = "own"  # Whose horizon and rule to use: the task's, or R3M's for it.
+    protocol: Literal["own", "r3m"] = "own"  # Whose horizon, rule and success test to use.
     horizon: NonNegativeInt = 0  # Set, these two replace the protocol's.
     rule: Literal[Rule, ""] = ""
     engine: EngineName = "mujoco"

@@ -1,8 +1,9 @@
 """Several hosts in one run, through JAX's distributed runtime. Until `join`, there is one."""
 
 import json
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,8 @@ from jax.experimental import multihost_utils
 
 from ec2_jax.errors import Preempted, UserError
 
-T = TypeVar("T")
+# The leader may work alone for hours, and XLA would wait 30 minutes. Heartbeats show a host that has died.
+_PATIENCE = f"--xla_cpu_collective_timeout_seconds={7 * 24 * 3600}"
 # Not JAX's own count: a user's program may span hosts and still call us on one of them.
 _index, _count = 0, 1
 
@@ -19,11 +21,15 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     """Without a coordinator, JAX asks the TPU pod or Slurm. Call it before any device is used."""
     global _index, _count
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    os.environ["XLA_FLAGS"] = f"{_PATIENCE} {os.environ.get('XLA_FLAGS', '')}"
+    # JAX would take the GPU numbered as the task is, which a task with a GPU to itself cannot see.
+    has_own_gpu = len(os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()) == 1
     try:
         jax.distributed.initialize(
             coordinator,
             count,
             index,
+            local_device_ids=[0] if has_own_gpu else None,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator,  # Otherwise it listens on every interface.
             shutdown_timeout_seconds=20,  # How long a host that has failed alone waits for the others.
@@ -34,6 +40,9 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
             "HOST:PORT, --hosts N and --host I, from 0."
         ) from None
     _index, _count = jax.process_index(), jax.process_count()
+    if jax.default_backend() == "gpu":
+        # Only host 0 stores programs. If it alone skipped compiling, the rest would wait for its autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
     gather(None)  # The first exchange has a short time limit, so it comes before any long work.
 
 
@@ -65,7 +74,7 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
-def on_leader(function: Callable[[], T]) -> T:
+def on_leader[T](function: Callable[[], T]) -> T:
     """Calls it on the leader alone. The others wait, and get its JSON result or its error."""
     try:
         result = function() if is_leader() else None

@@ -172,10 +172,10 @@ def test_misuse_of_a_policy_is_named(policy):
 @pytest.mark.parametrize(
     "options, version, message",
     [
-        ({"camera": "top"}, "3.3.0", "camera left, but is scored with top"),
-        ({"image_size": 48}, "3.3.0", "image size"),
-        ({"task": "hammer", "text": SENTENCE}, "3.3.0", "task drawer-open, but is scored with hammer"),
-        ({}, "2.3.7", "mujoco version 2.3.7, but is scored with 3.3.0"),
+        ({"camera": "top"}, "3.17.0", "camera left, but is scored with top"),
+        ({"image_size": 48}, "3.17.0", "image size"),
+        ({"task": "hammer", "text": SENTENCE}, "3.17.0", "task drawer-open, but is scored with hammer"),
+        ({}, "3.3.0", "mujoco version 3.3.0, but is scored with 3.17.0"),
     ],
 )
 def test_a_mismatch_is_named_before_the_score_and_kept_with_it(policy, options, version, message):

@@ -59,6 +59,17 @@ def test_a_step_is_solved_within_15_percent_of_the_joints_range(angle, solved):
     assert episode.step(np.zeros(9)) == solved
 
 
+@pytest.mark.parametrize(
+    "protocol, cabinet, solved", [("own", 0.2, True), ("r3m", 0.2, False), ("r3m", 0.05, True)]
+)
+def test_under_r3ms_protocol_the_other_fixtures_must_stay_shut(protocol, cabinet, solved):
+    episode = begin(
+        Setup("kitchen-microwave", "left", 32, protocol=protocol), Start(Purpose.EVALUATION, 0, 0)
+    )
+    episode.data.joint("microwave").qpos, episode.data.joint("slide_cabinet").qpos = -1.25, cabinet
+    assert episode.step(np.zeros(9)) == solved
+
+
 @pytest.mark.parametrize("task", kitchen.TASKS)
 def test_a_demonstrations_actions_alone_solve_the_task(task):
     setup, start = Setup(task, "top", 32), Start(Purpose.DEMONSTRATION, 0, 0)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 
-from ec2_jax.config import SIZES
+from ec2_jax.config import SIZES, BackboneConfig
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.methods.game import draw
 from ec2_jax.models import winograd
@@ -19,6 +19,7 @@ from ec2_jax.models.channel import GREEDY, Channel
 from ec2_jax.models.gpt import GPT
 from ec2_jax.models.gru import gru
 from ec2_jax.models.prompts import TextPrompt
+from ec2_jax.policy.backbone import Backbone
 from tests.support import TINY, random_batch
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -236,3 +237,13 @@ def test_words_outside_the_corpus_stay_distinct_and_id_zero_is_a_word():
     module, tokens = TextPrompt(8, (5, 9654), 1), np.arange(-1, 50257)[:, None]
     embeddings, valid = module.apply(module.init(KEY, tokens[:1]), tokens)
     assert valid.sum() == len(np.unique(embeddings[valid], axis=0)) == 50257
+
+
+def test_a_square_backbone_sees_only_the_middle_of_a_wide_frame():
+    frame = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
+    square, whole = (
+        Backbone.pretrained(BackboneConfig(weights="random", image_size=32, square=each))
+        for each in (True, False)
+    )
+    np.testing.assert_array_equal(square([frame]), whole([frame[:, 16:48]]))
+    assert not np.allclose(square([frame]), whole([frame]))

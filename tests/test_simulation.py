@@ -180,3 +180,15 @@ def test_reusing_the_backdrop_changes_no_pixel(task):
     reused, had_backdrop = other.render(), other._backdrop is not None
     other._backdrop = None
     assert np.array_equal(reused, other.render()) and had_backdrop == (task != "window-open")
+
+
+def test_r3ms_protocol_asks_for_a_deeper_press_of_the_button():
+    def depth_when_solved(protocol):
+        episode = begin(
+            Setup("button-press-topdown", "left", 32, protocol=protocol), Start(Purpose.EVALUATION, 0, 0)
+        )
+        expert = episode.expert()
+        assert any(episode.step(expert(step) * (1, 1, 0.3, 1)) for step in range(400))
+        return episode.object_position[2] - episode.env._target_pos[2]
+
+    assert depth_when_solved("r3m") <= 0.02 < depth_when_solved("own") <= 0.024

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ec2_jax
+from ec2_jax import files
 from ec2_jax.analysis.scores import Cell, group_scores
 from ec2_jax.analysis.statistics import stratified_interval
 from ec2_jax.analysis.tables import build_tables
@@ -68,6 +69,25 @@ def test_a_bad_grid_is_refused_before_any_work(tmp_path, arguments, message):
     with pytest.raises(SystemExit, match=message):
         run_here("sweep", tmp_path, *arguments)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("named, release", [({"release": "0.1.0"}, "0.1.0"), ({}, "0.5.0 or earlier")])
+def test_another_releases_cells_are_tabled_but_never_added_to(tmp_path, named, release):
+    def store(count, **about):
+        cell = Cell(0, "ec2", "drawer-open", "left", count, "text")
+        record = {"task": cell.task, "horizon": 120, "rule": "any", "success_rate": 0.5}
+        content = {"cell": cell._asdict(), "seconds": 1, "record": record, **about}
+        files.write_json(tmp_path / f"cells/{grid.name_of(cell)}.json", "results", content)
+
+    run_here("sweep", tmp_path, *GRID, "--dry-run")
+    store(2, **named)
+    assert run_here("sweep", tmp_path, *GRID, "--dry-run")["summary"]["success_metaworld_2_text_ec2"] == 0.5
+    mixture = f"these releases: {release}, {ec2_jax.__version__}"
+    with pytest.raises(SystemExit, match=mixture):
+        run_here("sweep", tmp_path, *GRID)
+    store(3, release=ec2_jax.__version__)
+    with pytest.raises(SystemExit, match=mixture):
+        run_here("sweep", tmp_path, *GRID, "--dry-run")
 
 
 def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tmp_path, monkeypatch):

@@ -17,7 +17,9 @@ def open_engine(name: EngineName, workers: int, episodes: int) -> Iterator[Engin
             if name == "mujoco":
                 yield MujocoEngine(Workers(chosen, threads))
                 return
-            chosen[0].call("ready")  # A worker names missing GL libraries; importing MuJoCo here would not.
+            chosen[0].call(
+                "renderer"
+            )  # A worker names missing GL libraries; importing MuJoCo here would not.
             from ec2_jax.envs.mjx.engine import MjxEngine
 
             yield MjxEngine(Workers(chosen, threads), drawing)

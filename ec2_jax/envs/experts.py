@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from ec2_jax.data.episodes import Episode, encode_png
+from ec2_jax.envs.gl import renderer_name
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.sentences import draw_sentences
 from ec2_jax.envs.setup import Setup, Start, simulator_versions
@@ -55,5 +56,9 @@ def _attempt(setup: Setup, start: Start, stride: int) -> Episode | None:
         proprio=np.array(proprio[::stride]),
         task=setup.task,
         camera=setup.camera,
-        simulator={**simulator_versions(setup.suite), "starts_from": setup.starts_from},
+        simulator={
+            **simulator_versions(setup.suite),
+            "renderer": renderer_name(),
+            "starts_from": setup.starts_from,
+        },
     )

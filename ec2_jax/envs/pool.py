@@ -5,23 +5,25 @@ would run the user's script again. OpenGL lives only in them, whatever the user 
 """
 
 import atexit
+import functools
 import multiprocessing
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ec2_jax.errors import UserError
+from ec2_jax.errors import Preempted, UserError
 from ec2_jax.parallel import cores, map_ahead
 
 
 class Worker:
     """Calls the methods of `envs.worker.Service` in another process."""
 
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         self._lock = threading.Lock()
         environment = {
@@ -35,7 +37,7 @@ class Worker:
             "MALLOC_MMAP_THRESHOLD_": str(2**20),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
-        command = [sys.executable, "-P", "-m", "ec2_jax.envs.worker", str(theirs.fileno())]
+        command = [sys.executable, "-P", "-m", "ec2_jax.envs.worker", str(theirs.fileno()), str(number)]
         with theirs:
             self.process = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
@@ -47,6 +49,8 @@ class Worker:
                 self._connection.send((method, arguments))
                 reply = self._connection.recv()
             except (EOFError, ConnectionError):
+                if self.process.wait() == -signal.SIGTERM:  # It came before the worker could ignore it.
+                    raise Preempted("Finished work is kept.") from None
                 raise UserError(
                     f"A simulation worker ended with status {self.process.wait()}. "
                     "If memory ran out, ask for fewer workers."
@@ -67,7 +71,7 @@ class Pool:
         count = min(count or cores(), jobs)
         with self.lock:
             self._workers = [worker for worker in self._workers if worker.process.poll() is None]
-            self._workers += [Worker() for _ in range(count - len(self._workers))]
+            self._workers += [Worker(number) for number in range(len(self._workers), count)]
             return self._workers[:count]
 
     def close(self) -> None:
@@ -94,3 +98,9 @@ def share_out(workers: Sequence[Worker], method: str, calls: Iterable[tuple[Any,
 
 
 POOL = Pool()  # Kept between calls, because a worker takes a second to start.
+
+
+@functools.cache
+def renderer() -> str:
+    """What draws the workers' frames."""
+    return POOL.workers(1, 1)[0].call("renderer")

@@ -1,26 +1,19 @@
 """Frames from MuJoCo's rasteriser, with shadows, reflections and multisampling off."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from ec2_jax.envs.cameras import FIELD_OF_VIEW, Camera
+from ec2_jax.envs.gl import gl_context
 from ec2_jax.envs.meshes import with_simple_meshes
 
 _HIDDEN_GROUP = 5
 _MARKER_SIZE = np.full(3, 0.02)
 _MARKER_COLOUR = np.array([0.0, 0.8, 0.0, 1.0], np.float32)
-
-
-@functools.cache
-def gl_context() -> Any:
-    """One for the process: every renderer keeps its own buffers inside it."""
-    context = mujoco.GLContext(1, 1)
-    context.make_current()
-    return context
 
 
 class Layer(NamedTuple):

@@ -23,6 +23,7 @@ class Setup:
     camera: str
     image_size: int
     starts_from: str = ""  # A task in the same scene whose range of starts to use.
+    protocol: str = "own"  # Whose test says if a step is solved. R3M's is the stricter for some tasks.
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, TASKS)

@@ -16,14 +16,15 @@ from ec2_jax.errors import UserError
 
 
 class Service:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
         # Importing MuJoCo loads the GL libraries, so it is the first thing that can lack them.
         try:
             import mujoco
 
-            from ec2_jax.envs import rendering
+            from ec2_jax.envs import gl
 
-            rendering.gl_context()
+            gl.choose_gpu(number)
+            self._renderer = gl.renderer_name()
         except Exception as error:
             raise UserError(
                 f"Cannot render with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')} ({error}). On Debian or "
@@ -36,8 +37,8 @@ class Service:
         self._record, self._begin = experts.record, simulation.begin
         self._running: dict[int, simulation.Simulation] = {}
 
-    def ready(self) -> None:
-        """Answers once the simulator has loaded."""
+    def renderer(self) -> str:
+        return self._renderer
 
     def record(self, jobs: Sequence[tuple[Setup, Start]], stride: int) -> list[Episode]:
         return [self._record(setup, start, stride) for setup, start in jobs]
@@ -64,13 +65,13 @@ class Service:
         return [self._running[slot].render(qpos) for slot, qpos in jobs]
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, number: int) -> None:
     service = None
     while True:
         method, arguments = connection.recv()
         reply: Any
         try:
-            service = service or Service()
+            service = service or Service(number)
             reply = getattr(service, method)(*arguments)
         except (UserError, OSError) as error:
             reply = error
@@ -80,8 +81,10 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    # Ctrl-C and a scheduler's SIGTERM reach every process of a job, and are the parent's to handle.
+    for notice in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(notice, signal.SIG_IGN)
     try:
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
     except (EOFError, ConnectionError):
         os._exit(0)  # Skips the GL destructors, which print tracebacks at exit.

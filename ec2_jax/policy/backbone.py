@@ -37,7 +37,7 @@ class Backbone:
         self, frames: Sequence[np.ndarray] | np.ndarray, block: int = 0
     ) -> Float[np.ndarray, "batch feature"]:
         """Takes uint8 frames of any size."""
-        images = np.stack([fit_frame(frame, self.config.image_size, self.config.crop) for frame in frames])
+        images = np.stack([self._fitted(frame, self.config.image_size) for frame in frames])
         encode = functools.partial(_encode, self.config.grid, self._device_weights)
         block = block or block_size()
         features = in_blocks(encode, block, images, compiled=block in self._compiled_blocks)
@@ -46,8 +46,15 @@ class Backbone:
 
     def early_maps(self, frame: np.ndarray, most_pixels: int) -> list[Array]:
         """The first two stages' maps of one frame, scaled to at most `most_pixels` a side."""
-        image = fit_frame(frame, min(self.config.image_size, most_pixels), self.config.crop)
+        image = self._fitted(frame, min(self.config.image_size, most_pixels))
         return _early_maps(self._device_weights, image)
+
+    def _fitted(self, frame: np.ndarray, size: int) -> np.ndarray:
+        if self.config.square:
+            side = min(frame.shape[:2])
+            top, left = ((length - side) // 2 for length in frame.shape[:2])
+            frame = frame[top : top + side, left : left + side]
+        return fit_frame(frame, size, self.config.crop)
 
     @functools.cached_property
     def _device_weights(self) -> dict[str, Any]:

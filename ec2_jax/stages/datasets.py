@@ -18,6 +18,7 @@ from ec2_jax.data.opening import open_dataset
 from ec2_jax.data.rlds import Dataset, write_dataset
 from ec2_jax.data.sources.base import Source
 from ec2_jax.envs.metaworld.tasks import METAWORLD
+from ec2_jax.envs.pool import renderer
 from ec2_jax.envs.recording import record_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
 from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
@@ -89,6 +90,7 @@ def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, work
     key = [
         [[astuple(setup), astuple(start), simulator_versions(setup.suite)] for setup, start in jobs],
         stride,
+        renderer(),
     ]
     return Dataset(cached("recordings", key, _RECORDING_CODE, record))
 

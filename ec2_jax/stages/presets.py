@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ec2_jax.config import T, flatten, from_dict, to_dict
+from ec2_jax.config import flatten, from_dict, to_dict
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.tasks import CORPUS_TASKS
 from ec2_jax.errors import check_choice, check_setting
@@ -152,7 +152,7 @@ def preset_config(schema: type, names: str) -> ConfigDict:
     return _applied(schema(), names)
 
 
-def with_preset(config: T, names: str) -> T:
+def with_preset[T](config: T, names: str) -> T:
     return from_dict(type(config), _applied(config, names).to_dict())
 
 

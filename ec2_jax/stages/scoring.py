@@ -13,6 +13,7 @@ from ec2_jax.analysis.statistics import wilson_interval
 from ec2_jax.config import DemonstrationConfig, Rule, from_dict
 from ec2_jax.data.video import Video, encode_mp4
 from ec2_jax.envs.engines import open_engine
+from ec2_jax.envs.pool import renderer
 from ec2_jax.envs.rollout import Look, Rollout, as_chunks, roll_out, select_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start, simulator_versions
 from ec2_jax.envs.tasks import TASKS, check_engine
@@ -35,6 +36,7 @@ class Evaluation:
     setup: Setup
     seed: int
     engine: str
+    renderer: str
     horizon: int
     rule: Rule
     mismatches: list[str]
@@ -57,7 +59,8 @@ class Evaluation:
 
     def record(self) -> dict[str, Any]:
         """As results.json holds it."""
-        protocol = {name: getattr(self, name) for name in ("seed", "engine", "horizon", "rule", "mismatches")}
+        names = "seed", "engine", "renderer", "horizon", "rule", "mismatches"
+        protocol = {name: getattr(self, name) for name in names}
         episodes = [
             {
                 "start": each.start.index,
@@ -129,6 +132,7 @@ def score(
     protocol, seed = config.evaluation, config.seed
     check_engine(setup.task, protocol.engine)
     horizon, rule = setup.suite.protocol(protocol)
+    setup = dataclasses.replace(setup, protocol=protocol.protocol)
     starts = [Start(Purpose.EVALUATION, seed, index) for index in range(protocol.episodes)]
     look: Look
     if isinstance(policy, BatchedPolicy):
@@ -168,7 +172,7 @@ def score(
         Rollout(start, success, first, frames.get(start, []))
         for start, (success, first) in zip(starts, outcomes, strict=True)
     ]
-    return Evaluation(setup, seed, protocol.engine, horizon, rule, mismatches, rollouts, words)
+    return Evaluation(setup, seed, protocol.engine, renderer(), horizon, rule, mismatches, rollouts, words)
 
 
 def own_setup(policy: BatchedPolicy, task: str, **changes: Any) -> Setup:
@@ -224,6 +228,7 @@ def _mismatches(policy: BatchedPolicy, setup: Setup) -> list[str]:
         "task": (task, setup.task),
         "camera": (card.camera.rpartition(".")[2], setup.camera),
         "image size": (card.image_shape[:2], (setup.image_size,) * 2),
+        "renderer": (card.simulator.get("renderer", renderer()), renderer()),
         "control rate": (card.fps, setup.suite.control_rate),
         **(versions if card.simulator else {"data from": ("outside this simulator", setup.suite.name)}),
     }

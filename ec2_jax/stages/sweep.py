@@ -8,7 +8,7 @@ from typing import Any
 
 import filelock
 
-from ec2_jax import files, remote
+from ec2_jax import __version__, files, remote
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.scores import Cell
 from ec2_jax.errors import UserError
@@ -22,7 +22,7 @@ from ec2_jax.stages.demonstrations import gather
 from ec2_jax.stages.few_shot import fit_head, online_successes
 from ec2_jax.stages.pretrain import pretrain
 from ec2_jax.stages.scoring import own_setup, score
-from ec2_jax.stages.sweep_results import finished_cells, sweep_outcome
+from ec2_jax.stages.sweep_results import check_one_release, finished_cells, sweep_outcome
 from ec2_jax.stages.workdir import Results, opened, write_results
 
 _LOG = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ def run(config: SweepConfig, workdir: files.PathLike) -> Results:
     with opened(workdir, "sweep", config, shared=True) as folder:
         sweep = _Sweep(config, folder)
         due = [cell for cell in own if not sweep.path(cell).exists()]
+        check_one_release(folder, adding=bool(due) and not config.dry_run)
         _LOG.info("To do: %d of the %d cells. %s", len(due), len(cells), describe_cost(config, due, folder))
         failures = {}
         for cell in [] if config.dry_run else due:
@@ -70,9 +71,8 @@ class _Sweep:
             began = time.monotonic()
             content: dict[str, Any] = self._play(cell, fit) | {"listens": self._model(cell).method.listens}
             seconds = round(time.monotonic() - began, 1)
-            files.write_json(
-                self.path(cell), "results", {"cell": cell._asdict(), "seconds": seconds, **content}
-            )
+            about = {"cell": cell._asdict(), "release": __version__, "seconds": seconds}
+            files.write_json(self.path(cell), "results", about | content)
             shutil.rmtree(fit)
         records = [r for r in content.get("trials", ()) if r["trial"] == cell.instruction] or [
             content["record"]

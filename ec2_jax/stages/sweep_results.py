@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files
+from ec2_jax import __version__, files
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Section
 from ec2_jax.analysis.scores import Cell, Scores, group_scores
 from ec2_jax.analysis.tables import Table, build_tables
 from ec2_jax.analysis.trends import build_trends
 from ec2_jax.envs.tasks import TASKS
+from ec2_jax.errors import UserError
 from ec2_jax.stages.configs import JOINT_TASKS, SweepConfig
 from ec2_jax.stages.workdir import Outcome
 
@@ -26,6 +27,16 @@ _NOTES = {
 def finished_cells(folder: Path) -> dict[Cell, dict[str, Any]]:
     contents = (files.read_json(path, "results") for path in sorted(folder.glob("cells/[!.]*.json")))
     return {Cell(**content["cell"]): content for content in contents}
+
+
+def check_one_release(folder: Path, adding: bool) -> None:
+    """Recipes and simulators change between releases, so one table must not mix their cells."""
+    releases = {content.get("release", "0.5.0 or earlier") for content in finished_cells(folder).values()}
+    if len(releases := releases | ({__version__} if adding else set())) > 1:
+        raise UserError(
+            f"{folder} would mix cells from these releases: {', '.join(sorted(releases))}. Finish it with "
+            "the release that began it, or choose another --workdir."
+        )
 
 
 def sweep_outcome(

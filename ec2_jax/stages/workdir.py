@@ -10,7 +10,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import jax
@@ -24,7 +24,6 @@ from ec2_jax.methods import plugins
 from ec2_jax.training import metrics
 from ec2_jax.training.steps import precision
 
-Config = TypeVar("Config")
 Results = dict[str, Any]
 
 # Every name that a command writes, beside config.json.
@@ -76,7 +75,7 @@ class Outcome:
         )
 
 
-def stage(body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.PathLike], Results]:
+def stage[Config](body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.PathLike], Results]:
     """Makes a command's `run`: it claims the directory, skips finished work and writes the results.
 
     Every host runs the body. The leader alone claims and writes.

@@ -21,4 +21,4 @@ class KitchenOnDevice(DeviceTask):
         return data.qpos[:ARM]
 
     def solved(self, data: mjx.Data, goal: Float[Array, "3"]) -> Bool[Array, ""]:
-        return TASKS[self.task].solved(self.model, data.qpos)
+        return TASKS[self.task].solved(self.model, data.qpos, self.protocol)

@@ -89,7 +89,7 @@ class KitchenSimulation(Simulation):
     def _advance(self, action: Float[np.ndarray, "9"]) -> bool:
         self.data.ctrl[:] = servo_targets(self.data.qpos, action)
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
-        return bool(self.task.solved(self.model, self.data.qpos))
+        return bool(self.task.solved(self.model, self.data.qpos, self.setup.protocol))
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         return _renderer(self.setup.image_size).render(qpos, self.setup.view, None)

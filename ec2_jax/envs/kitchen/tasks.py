@@ -14,6 +14,11 @@ ARM = 9  # The first joints: seven of the arm, then two fingers.
 HOME = np.array([0.1484, -1.7685, 1.8439, -2.4769, 0.2603, 0.7125, 1.5952, 0.0479, 0.0371])  # Upstream's.
 SERVO_REACH = 0.16  # How far from its joint an action of 1 puts a servo's target.
 _TOLERANCE = 0.15  # Of the joint's range.
+# R3M also asks that these stay as they started.
+_FIXTURES = (
+    *(f"knob_Joint_{number}" for number in range(1, 5)),
+    *("light_switch", "slide_cabinet", "left_hinge_cabinet", "right_hinge_cabinet", "microwave"),
+)
 
 KITCHEN = Suite(
     name="Franka Kitchen",
@@ -45,10 +50,12 @@ class KitchenTask(Task):
     goal: float
     route: tuple[routes.Waypoint, ...]
 
-    def solved(self, model: Any, qpos: Any) -> Any:
+    def solved(self, model: Any, qpos: Any, protocol: str = "own") -> Any:
         """Takes an `MjModel`, and NumPy's joint positions or JAX's."""
-        joint = model.joint(self.joint)
-        return abs(qpos[joint.qposadr[0]] - self.goal) < _TOLERANCE * np.ptp(joint.range)
+        goals = dict.fromkeys(_FIXTURES if protocol == "r3m" else (), 0.0) | {self.joint: self.goal}
+        joints = [model.joint(name).id for name in goals]
+        errors = abs(qpos[model.jnt_qposadr[joints]] - np.array([*goals.values()]))
+        return (errors < _TOLERANCE * np.ptp(model.jnt_range[joints], axis=1)).all()
 
 
 TASKS = {

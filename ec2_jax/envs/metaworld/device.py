@@ -31,6 +31,7 @@ class MetaWorldOnDevice(DeviceTask):
         return jnp.append(view.body("hand").clip(*_HAND_LIMITS), opening.clip(0, 1))
 
     def solved(self, data: mjx.Data, goal: Float[Array, "3"]) -> Bool[Array, ""]:
-        test = TASKS[self.task].solved
+        task = TASKS[self.task]
+        test = task.protocol_tests.get(self.protocol, task.solved)
         assert test is not None
         return test(View(self.model, data, goal))

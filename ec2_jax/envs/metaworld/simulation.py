@@ -12,6 +12,7 @@ from jaxtyping import Float, UInt8
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 
+from ec2_jax.envs.metaworld.success import View
 from ec2_jax.envs.metaworld.tasks import TASKS
 from ec2_jax.envs.rendering import Layer, Renderer
 from ec2_jax.envs.setup import Setup, Snapshot, Start, foreign_starts
@@ -110,7 +111,8 @@ class MetaWorldSimulation(Simulation):
 
     def _advance(self, action: Float[np.ndarray, "4"]) -> bool:
         self.observation, _, _, _, info = self.env.step(action)
-        return bool(info["success"])
+        test = TASKS[self.setup.task].protocol_tests.get(self.setup.protocol)
+        return bool(test(View(self.model, self.data, self.env._target_pos)) if test else info["success"])
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         marker = self.env._target_pos if TASKS[self.setup.task].draws_goal else None

@@ -35,8 +35,13 @@ def block_in_bin(view: View) -> Any:
     return _within(view.body("obj") - view.goal, 0.05)
 
 
-def button_down(view: View) -> Any:
-    return _within(view.body("button")[2] + 0.193 - view.goal[2], 0.024)
+def button_down(view: View, tolerance: float = 0.024) -> Any:
+    return _within(view.body("button")[2] + 0.193 - view.goal[2], tolerance)
+
+
+def button_down_for_r3m(view: View) -> Any:
+    """R3M's fork of MetaWorld has the tolerance of an earlier release."""
+    return button_down(view, 0.02)
 
 
 def drawer_out(view: View) -> Any:

@@ -1,7 +1,7 @@
 """MetaWorld's 50 tasks: their sentences, whether their goal is drawn, and their success on the device."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ec2_jax.envs.cameras import Camera
@@ -35,10 +35,19 @@ class MetaWorldTask(Task):
     # Elsewhere a marker would tell the policy the task behind the instruction's back.
     draws_goal: bool
     solved: Callable[[success.View], Any] | None  # On the C engine, upstream's own code says.
+    protocol_tests: Mapping[str, Callable[[success.View], Any]]  # Those that differ from upstream's.
 
 
-def _task(*templates: str, draws_goal: bool = False, solved: Any = None) -> MetaWorldTask:
-    return MetaWorldTask(templates=templates, on_device=bool(solved), draws_goal=draws_goal, solved=solved)
+def _task(
+    *templates: str, draws_goal: bool = False, solved: Any = None, **protocol_tests: Any
+) -> MetaWorldTask:
+    return MetaWorldTask(
+        templates=templates,
+        on_device=bool(solved),
+        draws_goal=draws_goal,
+        solved=solved,
+        protocol_tests=protocol_tests,
+    )
 
 
 _PUCK = "the {puck|red puck|small cylinder}"
@@ -60,7 +69,9 @@ TASKS = {
     "box-close": _task("{close|cover|shut} the box", "{put|place|set} the {lid|cover} on the box"),
     "button-press": _task("{press|push|hit} the {button|red button} {from the front|forwards|in}"),
     "button-press-topdown": _task(
-        "{press|push|hit} the {button|red button} {from above|down|from the top}", solved=success.button_down
+        "{press|push|hit} the {button|red button} {from above|down|from the top}",
+        solved=success.button_down,
+        r3m=success.button_down_for_r3m,
     ),
     "button-press-topdown-wall": _task("{press|push} the button " + _WALL + " {from above|from the top}"),
     "button-press-wall": _task("{press|push} the button " + _WALL + " {from the front|head on}"),

@@ -26,7 +26,7 @@ class MjxEngine:
     def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
         self._workers.scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
         self._setup, self._stepped = setup, False
-        self._program = program(setup.task, lambda: self._workers.scatter("model", [(0,)])[0])
+        self._program = program(setup.task, setup.protocol, lambda: self._workers.scatter("model", [(0,)])[0])
         snapshots = self._workers.scatter("snapshot", [(slot,) for slot in range(len(starts))])
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float32), *snapshots)
         self._state: State = in_blocks(self._program.reset, block_size(), stacked)

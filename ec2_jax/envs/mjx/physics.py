@@ -34,8 +34,8 @@ class DeviceTask(abc.ABC):
     budget: Budget
     one_scene: bool  # Whether all the suite's tasks can share one compiled `advance`.
 
-    def __init__(self, task: str, model: mujoco.MjModel) -> None:
-        self.task, self.model = task, model
+    def __init__(self, task: str, protocol: str, model: mujoco.MjModel) -> None:
+        self.task, self.protocol, self.model = task, protocol, model
         edited = as_boxes_and_capsules(model)
         self._collider = Collider(model, edited, self.budget)
         edited.geom_contype[:] = edited.geom_conaffinity[:] = 0  # The collider stands in for MJX's search.

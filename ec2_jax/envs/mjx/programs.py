@@ -29,18 +29,18 @@ class Program(NamedTuple):
         return self.reset(self.advance(state.physics, actions))
 
 
-_PROGRAMS: dict[str, Program] = {}
+_PROGRAMS: dict[tuple[str, str], Program] = {}
 _ADVANCES: dict[str, Callable[[Snapshot, Any], Snapshot]] = {}
 
 
-def program(name: str, fetch_model: Callable[[], mujoco.MjModel]) -> Program:
-    if name not in _PROGRAMS:
+def program(name: str, protocol: str, fetch_model: Callable[[], mujoco.MjModel]) -> Program:
+    if (name, protocol) not in _PROGRAMS:
         keep_compiled_programs()
         suite = TASKS[name].suite
-        task: DeviceTask = pkgutil.resolve_name(suite.device_task)(name, fetch_model())
+        task: DeviceTask = pkgutil.resolve_name(suite.device_task)(name, protocol, fetch_model())
         advance = _ADVANCES.setdefault(suite.name if task.one_scene else name, _batched(task.advance))
-        _PROGRAMS[name] = Program(_batched(task.reset), advance)
-    return _PROGRAMS[name]
+        _PROGRAMS[name, protocol] = Program(_batched(task.reset), advance)
+    return _PROGRAMS[name, protocol]
 
 
 def _batched(function: Callable[..., Any]) -> Callable[..., Any]:
