@@ -51,6 +51,7 @@ def test_without_labels_every_video_is_an_episode_in_natural_order(tmp_path):
         CLEAN.replace("\n", ",,\n").replace("take0", ".\\take0"),
         CLEAN.replace("mp4,", "mp4, "),
         "," + CLEAN.replace("\nt", "\n7,t"),
+        CLEAN.replace("pick up", "pick\u00a0up"),
         SEMICOLONS.encode("cp1252"),
         SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
     ],
@@ -78,6 +79,7 @@ def test_any_sentence_survives_any_delimiter(tmp_path_factory, sentences, delimi
 @pytest.mark.parametrize(
     "metadata, message",
     [
+        (CLEAN.replace("banana", "ban\0ana"), "row 3, has a NUL"),
         (CLEAN.encode("mac_roman"), "row 2, is not UTF-8"),
         (CLEAN.encode().replace(b"banana", b"caf\xe9"), "row 2, is not UTF-8"),
         ("file_name,text\ntake0.mp4,открой ящик".encode("cp1251"), "row 2, is not UTF-8"),
@@ -273,6 +275,7 @@ COLUMNS = {name: [record[name] for record in RECORDS] for name in RECORDS[0]}
         ("metadata.txt", SEMICOLONS.replace(";", "\t").encode("utf-16")),
         ("metadata.json", RECORDS),
         ("metadata.json", {"robot": "arm", "videos": RECORDS}),
+        ("metadata.jsonl", RECORDS),
         ("metadata.json", COLUMNS),
         ("metadata.json", {name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
         ("metadata.json", "\n".join(map(json.dumps, RECORDS)).encode()),
@@ -310,6 +313,7 @@ def test_actions_in_other_formats(tmp_path, name, text):
         ("takes.csv", "video,caption\ntake0.mp4,open it", "labels"),
         ("take1.txt", "open it", "labels"),
         ("take1.json", '{"instruction": "open it"}', "labels"),
+        ("metadata.json", "", "labels"),
         ("metadata.csv", None, "labels"),
         ("take1.xlsx", "PK", "actions"),
         ("take1.npy", "NUMPY", "actions"),

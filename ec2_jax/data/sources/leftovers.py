@@ -30,7 +30,7 @@ def check_labels(unread: Sequence[Path], videos: Sequence[Path], labelled: Seque
             continue
         is_beside = path.with_suffix("") in beside
         is_named = any(word == "metadata" or _SENTENCE.fullmatch(word) for word in _words(path))
-        if suffix in _SHEETS or not path.exists():
+        if suffix in _SHEETS or not path.exists() or not path.stat().st_size:
             holds_labels = is_named and not is_beside
         else:
             has_sentences = any(map(_SENTENCE.fullmatch, headings(path)))

@@ -40,8 +40,11 @@ def read_text(path: Path) -> io.TextIOWrapper:
     )
     match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     remedy = "Save the file as UTF-8 (in Excel, CSV UTF-8)."
-    if match is None or "\0" in (text := str(match)):
+    if match is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}")
+    if "\0" in (text := str(match)):
+        row = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, row {row}, has a NUL character, which text never has. {remedy}")
     if match.encoding == "cp1252" and (odd := _NOT_WESTERN.search(text)):
         row = len(text[: odd.end()].splitlines())
         raise UserError(

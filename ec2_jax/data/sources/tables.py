@@ -92,9 +92,7 @@ def read_table(path: Path, is_key: Callable[[str], Any], needs: str, per_frame: 
         match path.suffix.lower():
             case ".parquet":
                 found = _named(path, enumerate(table_files.parquet_records(path), start=1))
-            case ".jsonl" | ".ndjson":
-                found = _named(path, json_lines(path))
-            case ".json":
+            case ".json" | ".jsonl" | ".ndjson":
                 found = _named(path, _json_records(path))
             case _:
                 header, delimiter, found = _from_csv(path, is_key)
@@ -116,19 +114,26 @@ def column_name(heading: str) -> str:
 def json_lines(path: Path) -> Iterator[Row]:
     for row, line in enumerate(table_files.read_text(path), start=1):
         if line.strip():
-            with files.reading(f"{path}, row {row}"):
-                record = dict(json.loads(line))
+            try:
+                record = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise _bad_json(path, row, error) from None
+            if not isinstance(record, dict):
+                raise UserError(f"{path}, row {row}, is not a JSON object. Put one on each line.")
             yield row, record
 
 
 def _json_records(path: Path) -> Iterable[Row]:
-    """A list of records, an object of columns, or JSON lines under the wrong suffix."""
-    try:
-        content = json.load(table_files.read_text(path))
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
+    """JSON lines, a list of records or an object of columns. People mix up the two suffixes."""
+    text = table_files.read_text(path).read()
+    if path.suffix.lower() != ".json" and not re.match(r"\s*\[", text):
         return json_lines(path)
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            return json_lines(path)
+        raise _bad_json(path, error.lineno, error) from None
     if isinstance(content, dict):
         content = _by_row(path, content)
     if not isinstance(content, list) or not all(isinstance(record, dict) for record in content):
@@ -163,6 +168,13 @@ def _column_names(path: Path, headings: Iterable[str]) -> list[str]:
     if repeated := [name for name, count in collections.Counter(names).items() if name and count > 1]:
         raise UserError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
     return names
+
+
+def _bad_json(path: Path, row: int, error: json.JSONDecodeError) -> UserError:
+    return UserError(
+        f"{path}, row {row}, is not valid JSON ({error.msg} at column {error.colno}). "
+        "Mend that line, or copy the file again if it is cut short."
+    )
 
 
 def _long_cell(where: str) -> UserError:

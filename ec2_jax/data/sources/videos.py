@@ -154,7 +154,9 @@ class VideoFolder(Source):
                     videos[camera] = file_within(table.path.parent, name, where)
                 task = table.texts(row, ["task"])[0]
                 clip = clips.setdefault(videos[self.keys.cameras[0]], _Clip(where, videos, [], task))
-                clip.sentences.extend(table.texts(row, self.keys.instruction))
+                # A pasted no-break space looks like the one that is typed to a policy, but is another token.
+                sentences = table.texts(row, self.keys.instruction)
+                clip.sentences.extend(re.sub(r"[\u00a0\u202f]", " ", text) for text in sentences)
         return list(clips.values())
 
     def _table_beside(self, video: Path) -> Path | None:
