@@ -64,7 +64,7 @@ def test_a_hub_id_is_downloaded_but_a_mistyped_path_is_never_sent(tmp_path, monk
     for number, path in enumerate([each for each in snapshot.rglob("*") if each.is_file()]):
         path.symlink_to(path.rename(tmp_path / f"blobs/{number}"))
     monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda name, repo_type: asked.append(name) or snapshot
+        huggingface_hub, "snapshot_download", lambda name, **_: asked.append(name) or snapshot
     )
     monkeypatch.chdir(tmp_path)
     assert_like(open_dataset("lab/cubes")[2].frames, frames(2))

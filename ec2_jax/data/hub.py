@@ -1,15 +1,26 @@
-"""Files from the Hugging Face Hub."""
+"""Files from the Hugging Face Hub, each from one commit."""
 
+import logging
 from pathlib import Path
 
 import huggingface_hub
 
 from ec2_jax.errors import UserError
 
+_LOG = logging.getLogger(__name__)
+# A branch can move, and the features and tokens would then change under the same name.
+MODEL_COMMITS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+}
+_dataset_commits: dict[str, str] = {}  # A command opens its dataset several times.
+
 
 def download(repository: str, filename: str) -> Path:
+    commit = MODEL_COMMITS[repository]
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, filename))
+        return Path(huggingface_hub.hf_hub_download(repository, filename, revision=commit))
     except Exception as error:
         raise UserError(
             f"Cannot download {filename} from {repository} on huggingface.co ({error}). "
@@ -17,11 +28,18 @@ def download(repository: str, filename: str) -> Path:
         ) from error
 
 
-def download_dataset(repository: str) -> Path:
+def download_dataset(name: str) -> Path:
+    """Takes `ID` or `ID@REVISION`. A branch or tag stays at the commit that this process first found."""
+    repository, _, revision = name.partition("@")
+    pinned = _dataset_commits.get(name, revision or None)
     try:
-        return Path(huggingface_hub.snapshot_download(repository, repo_type="dataset"))
+        snapshot = Path(huggingface_hub.snapshot_download(repository, repo_type="dataset", revision=pinned))
     except Exception as error:
         raise UserError(
-            f"{repository} does not exist here, and huggingface.co did not give a dataset of that name "
-            f"({error}). Check the path, or the id and your login."
+            f"{name} does not exist here, and huggingface.co did not give a dataset of that name "
+            f"({error}). Check the path, or the id, the revision and your login."
         ) from error
+    if name not in _dataset_commits:
+        _dataset_commits[name] = snapshot.name  # The Hub's cache names a snapshot after its commit.
+        _LOG.info("Reading %s@%s. Give that name to get the same files again.", repository, snapshot.name)
+    return snapshot

@@ -40,7 +40,11 @@ def _local(name: files.PathLike) -> Path:
     if path.exists():
         return path.absolute()
     # With a folder of that name here, it is a mistyped path, and no business of the Hub's.
-    if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.exists():
+    if (
+        isinstance(name, str)
+        and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", name)
+        and not path.parent.exists()
+    ):
         return hub.download_dataset(name)
     raise UserError(f"{path} does not exist. Check the path of the dataset.")
 
