@@ -51,6 +51,7 @@ _OWN_FLAGS = {
     "data": ("--data", "a dataset to use in place of the embedded data; repeat it for several"),
     "model_path": ("--model", "a pre-trained model's folder (required)"),
     "policy_path": ("--policy", "an exported policy's folder (required)"),
+    "trust": ("--trust", "module:Class, a class from outside ec2_jax that the model may import; repeatable"),
     "shard": ("--shard", "I/N: run only the Ith of N parts, from 0"),
     "dry_run": ("--dry-run", "print the cost and rebuild the tables, but run nothing"),
     "say": ("--say", "a sentence for the trained car to drive; the route goes to WORKDIR/route.png"),

@@ -11,6 +11,8 @@ from ec2_jax.errors import UserError
 
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+# The upper limits on sizes keep a stored model's settings from claiming unbounded memory.
+Length = Annotated[int, pydantic.Field(ge=1, le=256)]
 ImageSize = Annotated[int, pydantic.Field(ge=32, le=1024)]
 Names = Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
 Modality = Literal["text", "video"]
@@ -96,7 +98,8 @@ class BackboneConfig:
     crop: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0  # The central share of each side.
     square: bool = False  # First cuts the longer side down to the shorter, as R3M does.
     stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 2
-    grid: PositiveInt = 3  # Features are pooled around this many points a side.
+    # Features are pooled around this many points a side.
+    grid: Annotated[int, pydantic.Field(ge=1, le=16)] = 3
 
 
 @settings
@@ -108,11 +111,11 @@ class ModelConfig:
     listener: str = "gru"
     size: Literal["nano", "micro", "mini", "base"] = "micro"
     tokenizer: Literal["gpt2", "bytes"] = "gpt2"
-    latent_dim: PositiveInt = 64
+    latent_dim: Annotated[int, pydantic.Field(ge=1, le=4096)] = 64
 
-    vocab_size: Annotated[int, pydantic.Field(ge=2)] = 1024
-    message_length: PositiveInt = 10
-    clip_frames: Annotated[int, pydantic.Field(ge=2)] = 8  # What the speaker sees of a clip.
+    vocab_size: Annotated[int, pydantic.Field(ge=2, le=2**16)] = 1024
+    message_length: Length = 10
+    clip_frames: Annotated[int, pydantic.Field(ge=2, le=256)] = 8  # What the speaker sees of a clip.
     clip_noise: NonNegativeFloat = 0.07  # Added to whitened clips while the game trains.
     related_clips: PositiveInt = 4  # A batch takes this many from each task: the hard distractors.
     temperature: PositiveFloat = 3.0
@@ -121,8 +124,8 @@ class ModelConfig:
 
     prompt_from: Literal["sample", "logits"] = "sample"
     frame_rate: PositiveFloat = 10.0  # Frames a second in completion and in policy history.
-    visible_frames: PositiveInt = 2
-    cropped_frames: PositiveInt = 4
+    visible_frames: Length = 2
+    cropped_frames: Length = 4
     # Hides visible frames in training. A scene all but names its task, so the prompt would go unread.
     frame_dropout: Fraction = 0.5
     completion_weight: NonNegativeFloat = 3.0
@@ -155,7 +158,8 @@ class PolicyConfig:
     """The head on the frozen model."""
 
     hidden: tuple[PositiveInt, ...] = (128, 128)
-    chunk: NonNegativeInt = 0  # Actions per look. 0 is 8, or those of 0.4 s if they are fewer.
+    # Actions per look. 0 is 8, or those of 0.4 s if they are fewer.
+    chunk: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0
     loss: Literal["l1", "huber", "likelihood"] = "l1"
     batch_norm: bool = False  # Otherwise the demonstrations' statistics normalise every batch.
     # The weight of each of the head's inputs; 0 leaves it out.

@@ -1,11 +1,13 @@
-"""Atomic writes, digests and versioned JSON."""
+"""Atomic writes, digests, checksums and versioned JSON."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
 import os
 import shutil
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ MANIFESTS = {
     "policy": "policy.json",
     "driver": "driver.json",
 }
+_JSON_BYTES = 2**28  # The largest of ours is a video policy's, at about 13 kB a demonstration.
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextlib.contextmanager
@@ -34,13 +38,32 @@ def atomically(destination: Path) -> Iterator[Path]:
     The caller holds a lock on `destination`, so anything at the yielded path is a killed run's.
     """
     partial = destination.with_name(f".{destination.name}.partial")
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    _remove(partial)
-    try:
-        yield partial
-        partial.replace(destination)
-    finally:
+    with needing_space(destination):
+        destination.parent.mkdir(parents=True, exist_ok=True)
         _remove(partial)
+        try:
+            yield partial
+            partial.replace(destination)
+        finally:
+            _remove(partial)
+
+
+@contextlib.contextmanager
+def needing_space(path: PathLike) -> Iterator[None]:
+    """Names the place when the disk fills: the error of a failed `write` has no path."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_SPACE:
+            raise
+        raise _full_disk(error.filename or path) from error
+
+
+def _full_disk(path: PathLike) -> UserError:
+    return UserError(
+        f"Cannot write {path}: no space is left. Free some and run again, or use another disk: "
+        "--workdir sets where results go, and EC2_JAX_CACHE where the cache does."
+    )
 
 
 def _remove(path: Path) -> None:
@@ -66,6 +89,8 @@ def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
 def read_json(path: Path, kind: str) -> dict[str, Any]:
     """Reads what `write_json` wrote, refusing other files and newer versions."""
     with reading(path):
+        if not path.is_file() or path.stat().st_size > _JSON_BYTES:
+            raise UserError(f"{path} is not a file of at most {_JSON_BYTES >> 20} MB. Check the path.")
         content = json.loads(path.read_bytes())
     if not isinstance(content, dict) or content.pop("format", None) != _header(kind)["format"]:
         raise UserError(f"{path} is not an ec2_jax {kind} file. Choose another path.")
@@ -100,7 +125,12 @@ def reading(path: PathLike, naming: bool = False) -> Iterator[None]:
             raise type(error)(f"{path}: {error}") from None
         raise
     except Exception as error:
-        raise UserError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
+        raise UserError(f"Cannot read {path}: {brief(error)}. Check that the file is whole.") from error
+
+
+def brief(error: Exception) -> str:
+    """Some libraries put pages of detail in a message."""
+    return textwrap.shorten(str(error), 300, placeholder=" ...").rstrip(".")
 
 
 @contextlib.contextmanager
@@ -111,8 +141,28 @@ def writing(path: PathLike) -> Iterator[None]:
     except UserError:
         raise
     except (ValueError, RuntimeError) as error:
-        cause = "no space is left" if "No space left" in str(error) else str(error).splitlines()[0][:300]
-        raise UserError(f"Cannot write {path}: {cause}. Check the free space, then run again.") from error
+        if any(os.strerror(number) in str(error) for number in _NO_SPACE):
+            raise _full_disk(path) from error
+        raise UserError(
+            f"Cannot write {path}: {brief(error)}. Check the free space, then run again."
+        ) from error
+
+
+def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    """Each file's SHA-256, by its path within `folder`."""
+    return {path.relative_to(folder).as_posix(): _sha256(path) for path in sorted(paths)}
+
+
+def check_checksum(path: Path, expected: str, remedy: str) -> None:
+    if not path.is_file():
+        raise UserError(f"{path} is missing. {remedy}")
+    if _sha256(path) != expected:
+        raise UserError(f"{path} is damaged or cut short: it does not match its checksum. {remedy}")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest_value(value: Any) -> str:
@@ -131,11 +181,7 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _digest_files(stamped: tuple[tuple[Any, ...], ...]) -> str:
-    def digest(stamp: tuple[Any, ...]) -> str:
-        with stamp[0].open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    return digest_value(list(map_ahead(digest, stamped, cores())))
+    return digest_value(list(map_ahead(_sha256, [path for path, *_ in stamped], cores())))
 
 
 def digest_folder(folder: Path) -> str:

@@ -3,6 +3,11 @@
     python -m experiments.ec_game --config ec_game:smoke --workdir runs/own \
         --config.model.speaker=examples.own_agents:OneShotSpeaker \
         --config.model.listener=examples.own_agents:BagListener
+
+The model names these classes, so whoever loads it has to trust them:
+
+    python -m experiments.analyze --config analyze:smoke --model runs/own/model --workdir runs/own-language \
+        --trust examples.own_agents:OneShotSpeaker --trust examples.own_agents:BagListener
 """
 
 import flax.linen as nn

@@ -180,7 +180,8 @@ def test_a_users_own_speaker_and_listener_learn_and_a_change_to_them_is_noticed(
     arguments = ["ec_game", "--config", "ec_game:smoke", "--workdir", "run", *agents]
     run_command(*arguments, cwd=tmp_path)
     assert read_results(tmp_path / "run")["summary"]["accuracy_reversed"] > 0.9
-    script = "import ec2_jax; print(list(ec2_jax.load_model('run/model').variables['params']['speaker']))"
+    loading = "ec2_jax.load_model('run/model', trust=['mine:OneShotSpeaker', 'mine.BagListener'])"
+    script = f"import ec2_jax; print(list({loading}.variables['params']['speaker']))"
     assert "DenseGeneral" in run_python("-c", script, cwd=tmp_path).stdout
 
     module.write_text(module.read_text().replace("128", "64"))

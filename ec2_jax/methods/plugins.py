@@ -2,13 +2,17 @@
 
 import inspect
 import pkgutil
+import shlex
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ec2_jax.config import Modality, ModelConfig
 from ec2_jax.errors import UserError
 from ec2_jax.methods.base import Method
+
+Trust = str | Collection[str]  # The import paths that a user allows a stored model to name.
 
 # Each role's base class and built-in choices.
 _ROLES = {
@@ -54,6 +58,22 @@ def resolve(config: ModelConfig, role: str) -> Any:
     if not (inspect.isclass(found) and issubclass(found, pkgutil.resolve_name(f"ec2_jax.{base_path}"))):
         raise UserError(f"The {role} {name!r} must be a subclass of ec2_jax.{base_path.replace(':', '.')}.")
     return found
+
+
+def import_paths(config: ModelConfig) -> list[str]:
+    """The config's classes that are not built in."""
+    return [name for role, (_, built_in) in _ROLES.items() if (name := getattr(config, role)) not in built_in]
+
+
+def check_trusted(config: ModelConfig, trust: Trust) -> None:
+    """For a config that came from a file. Importing a module runs it, so this comes before `resolve`."""
+    needed = import_paths(config)
+    if not set(needed) <= ({trust} if isinstance(trust, str) else set(trust)):
+        flags = " ".join(f"--trust {shlex.quote(name)}" for name in needed)
+        raise UserError(
+            f"The model needs {' and '.join(map(repr, needed))} from outside ec2_jax, and importing that "
+            f"runs its code. If you trust the code, pass trust={needed} in Python, or {flags} to a command."
+        )
 
 
 def check_carries_policy(config: ModelConfig, *modalities: Modality) -> None:

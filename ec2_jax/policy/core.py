@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from ec2_jax.blocks import in_blocks
 from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
@@ -21,16 +22,18 @@ from ec2_jax.policy.model import Encoded, Instruction, Model, call
 
 Shape = tuple[int, int, int]
 
+_MOST_LOOKS = 10_000  # Of an episode's history, which is allocated whole.
+
 
 @settings
 class Card:
     """What a policy was fitted on, and so what it expects."""
 
     modality: Modality
-    fps: float | None  # Actions a second; None if the demonstrations did not say.
+    fps: PositiveFloat | None  # Actions a second; None if the demonstrations did not say.
     image_shape: Shape
-    proprio_size: int
-    action_size: int
+    proprio_size: NonNegativeInt
+    action_size: PositiveInt
     camera: str
     demonstrations: int
     simulator: dict[str, str]  # Empty for a real robot.
@@ -57,7 +60,13 @@ class State(NamedTuple):
 
 def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.ndarray, "visible"]:
     """How many looks ago each history frame was seen, oldest first: the nearest to the model's stride."""
-    return max(1, round(frame_stride(fps, config) / chunk)) * np.arange(config.visible_frames)[::-1]
+    stride = max(1, round(frame_stride(fps, config) / chunk))
+    if stride * config.visible_frames > _MOST_LOOKS:
+        raise UserError(
+            f"At {fps:g} actions a second and a model.frame_rate of {config.frame_rate:g}, the policy's "
+            f"history would hold more than {_MOST_LOOKS:,} frames. Check both rates."
+        )
+    return stride * np.arange(config.visible_frames)[::-1]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +76,9 @@ class BatchedPolicy:
     variables: dict[str, Any]
     # Each task's own instructions, which `evaluate` falls back on.
     instructions: dict[str, list[Instruction]]
+
+    def __post_init__(self) -> None:
+        _ = self._lags  # A card that asks for too long a history is refused at once.
 
     def instruction(self, text: str | None, video: Video | None) -> Instruction:
         if (text is None) == (video is None):

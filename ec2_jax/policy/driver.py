@@ -15,7 +15,7 @@ from ec2_jax.driving import car, grammar, town
 from ec2_jax.driving.demonstrations import Commands, episodes
 from ec2_jax.errors import UserError
 from ec2_jax.methods.driving import Driver
-from ec2_jax.policy.tensors import load_tree, save_tree
+from ec2_jax.policy.tensors import read_described, write_described
 
 
 class Journey(NamedTuple):
@@ -50,9 +50,10 @@ class TrainedDriver:
     def save(self, folder: Path) -> None:
         with files.atomically(folder) as partial:
             partial.mkdir()
-            save_tree(partial / "driver.safetensors", self.variables)
             description = {"method": self.module.method, "driver": to_dict(self.module.config)}
-            files.write_manifest(partial, "driver", {**description, "words": grammar.WORDS})
+            write_described(
+                partial, "driver", {**description, "words": grammar.WORDS}, {"driver": self.variables}
+            )
 
 
 def load_driver(path: files.PathLike) -> TrainedDriver:
@@ -62,7 +63,7 @@ def load_driver(path: files.PathLike) -> TrainedDriver:
     if tuple(description["words"]) != grammar.WORDS:
         raise UserError(f"{folder} was trained on another grammar. Upgrade ec2_jax to read it.")
     module = Driver(from_dict(DriverConfig, description["driver"]), description["method"])
-    return TrainedDriver(module, load_tree(folder / "driver.safetensors"))
+    return TrainedDriver(module, read_described(folder, "driver", description))
 
 
 _fits = jax.jit(jax.vmap(car.followed, (0, None, None)))

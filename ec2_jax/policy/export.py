@@ -6,9 +6,10 @@ import numpy as np
 
 from ec2_jax import files
 from ec2_jax.config import from_dict, to_dict
+from ec2_jax.methods.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.model import load_model
-from ec2_jax.policy.tensors import load_tree, save_tree
+from ec2_jax.policy.tensors import read_described, write_described
 
 
 def export_policy(policy: BatchedPolicy, folder: Path) -> None:
@@ -18,18 +19,17 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
     }
     with files.atomically(folder) as partial:
         policy.model.save(partial / "model")
-        save_tree(partial / "head.safetensors", policy.variables)
-        files.write_manifest(partial, "policy", {"card": to_dict(policy.card), "instructions": instructions})
+        description = {"card": to_dict(policy.card), "instructions": instructions}
+        write_described(partial, "policy", description, {"head": policy.variables})
 
 
-def import_policy(folder: Path) -> BatchedPolicy:
+def import_policy(folder: Path, trust: Trust = ()) -> BatchedPolicy:
     description = files.read_manifest(folder, "policy")
-    with files.reading(folder):
+    model, variables = load_model(folder / "model", trust), read_described(folder, "head", description)
+    with files.reading(folder, naming=True):
         card = from_dict(Card, description["card"])
         instructions = {
             task: [each if isinstance(each, str) else np.array(each, np.float32) for each in own]
             for task, own in description["instructions"].items()
         }
-    return BatchedPolicy(
-        load_model(folder / "model"), card, load_tree(folder / "head.safetensors"), instructions
-    )
+        return BatchedPolicy(model, card, variables, instructions)

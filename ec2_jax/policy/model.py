@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import flax.errors
 import flax.linen as nn
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from ec2_jax.errors import UserError
 from ec2_jax.methods import plugins
 from ec2_jax.methods.base import Method
 from ec2_jax.policy.backbone import Backbone
-from ec2_jax.policy.tensors import load_tree, save_tree
+from ec2_jax.policy.tensors import read_described, write_described
 
 # A sentence, or the latent frames that span a video.
 Instruction = str | Float[np.ndarray, "time latent"]
@@ -39,7 +40,13 @@ class Encoded(NamedTuple):
 
 def call(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
     """A module's method, compiled once for all modules with equal settings."""
-    return tuned_jit(_apply, static_argnums=(0, 1))(module, name, variables, *arguments)
+    try:
+        return tuned_jit(_apply, static_argnums=(0, 1))(module, name, variables, *arguments)
+    except flax.errors.ScopeParamShapeError as error:
+        raise UserError(
+            f"The stored weights do not fit their settings: {files.brief(error)}. If policy.json, "
+            "model.json or a class of your own has been edited since training, undo that."
+        ) from error
 
 
 def _apply(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
@@ -116,32 +123,34 @@ class Model:
                 "whitening": self.whitening._asdict(),
                 "tokenizer": self.tokenizer.to_arrays(),
             }
-            save_tree(partial / "model.safetensors", tensors)
-            save_tree(partial / "backbone.safetensors", self.backbone.weights)
             # Only the name of a weights file: its folder is no business of whoever gets the model.
             backbone = dataclasses.replace(
                 self.backbone.config, weights=Path(self.backbone.config.weights).name
             )
             description = {"model": to_dict(self.config), "backbone": to_dict(backbone)}
-            files.write_manifest(partial, "model", {**description, "vocabulary": self.method.vocabulary})
+            trees = {"model": tensors, "backbone": self.backbone.weights}
+            write_described(partial, "model", {**description, "vocabulary": self.method.vocabulary}, trees)
 
 
 def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
     return plugins.resolve(config, "method")(config, tuple(vocabulary))
 
 
-def load_model(path: files.PathLike) -> Model:
-    """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote."""
+def load_model(path: files.PathLike, trust: plugins.Trust = ()) -> Model:
+    """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote.
+
+    A method, speaker or listener that is not built in is imported only if `trust` names it.
+    """
     folder = remote.local(path)
     description = files.read_manifest(folder, "model")
-    tensors = load_tree(folder / "model.safetensors")
-    with files.reading(folder):
+    with files.reading(folder, naming=True):
+        config = from_dict(ModelConfig, description["model"])
+        plugins.check_trusted(config, trust)
+        tensors, backbone = (read_described(folder, name, description) for name in ("model", "backbone"))
         return Model(
-            build_method(from_dict(ModelConfig, description["model"]), description["vocabulary"]),
+            build_method(config, description["vocabulary"]),
             tensors.get("variables", {}),  # A control may have none.
-            Backbone(
-                from_dict(BackboneConfig, description["backbone"]), load_tree(folder / "backbone.safetensors")
-            ),
+            Backbone(from_dict(BackboneConfig, description["backbone"]), backbone),
             Whitening(**tensors["whitening"]),
             Tokenizer.from_arrays(**tensors["tokenizer"]),
         )

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from ec2_jax import files, remote
 from ec2_jax.data.video import Video, as_frame
 from ec2_jax.errors import NonFiniteError, UserError
+from ec2_jax.methods.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, State
 from ec2_jax.policy.export import import_policy
 
@@ -23,8 +24,10 @@ class Policy:
 
     def reset(self, text: str | None = None, video: Video | None = None) -> None:
         """Starts an episode under a sentence, or a video given as frames or as a file's path."""
-        self._state = self.batched.init([self.batched.instruction(text, video)])
+        # First, so that after a refused instruction the last episode does not go on.
+        self._state = None
         self._queue.clear()
+        self._state = self.batched.init([self.batched.instruction(text, video)])
 
     def act(self, image: Any, proprio: Any = ()) -> Float[np.ndarray, "action"]:
         """The next action. Call it at every control step; it looks once per chunk.
@@ -68,6 +71,9 @@ def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> Non
         )
 
 
-def load_policy(path: files.PathLike) -> Policy:
-    """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network."""
-    return Policy(import_policy(remote.local(path)))
+def load_policy(path: files.PathLike, trust: Trust = ()) -> Policy:
+    """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network.
+
+    A method, speaker or listener that is not built in is imported only if `trust` names it.
+    """
+    return Policy(import_policy(remote.local(path), trust))

@@ -46,7 +46,7 @@ class _Sample(NamedTuple):
 
 @stage
 def run(config: AnalyzeConfig, workdir: Path) -> Outcome:
-    model = load_model(config.model_path)
+    model = load_model(config.model_path, config.trust)
     model.check_speaks()
     corpus = open_corpus(config, model.backbone, model.tokenizer)
     if not corpus.playable:

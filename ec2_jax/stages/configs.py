@@ -113,6 +113,7 @@ class CorpusSource(CommandConfig):
 @settings
 class AnalyzeConfig(CorpusSource):
     model_path: str = ""
+    trust: tuple[str, ...] = ()  # The import paths that the model may name.
     training: TrainingConfig = TrainingConfig(steps=1000, learning_rate=1e-3)  # Of the first-frame speaker.
 
 
@@ -157,6 +158,7 @@ class FitConfig(ScoringConfig):
 @settings
 class FewShotConfig(FitConfig):
     model_path: str = ""
+    trust: tuple[str, ...] = ()  # The import paths that the model may name.
     data: tuple[str, ...] = ()  # Datasets in place of recorded demonstrations.
     tasks: tuple[str, ...] = ()  # One policy for them all. Empty: those of `data`, or drawer-open.
     instruction: Modality = "text"
@@ -182,6 +184,7 @@ def policy_settings(config: FitConfig, name: str, instruction: str) -> FewShotCo
 @settings
 class EvaluateConfig(ScoringConfig):
     policy_path: str = ""
+    trust: tuple[str, ...] = ()  # The import paths that the model may name.
     # Left empty, these four are the policy's own.
     tasks: tuple[str, ...] = ()
     text: str = ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Section
 from ec2_jax.config import Modality
-from ec2_jax.methods.plugins import check_carries_policy
+from ec2_jax.methods.plugins import check_carries_policy, import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
 from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, policy_settings
@@ -36,7 +36,7 @@ def run(config: DemoConfig, workdir: Path) -> Outcome:
 class _Demo:
     def __init__(self, config: DemoConfig, workdir: Path) -> None:
         self.config, self.workdir = config, workdir
-        self.model = load_model(workdir / "model")
+        self.model = load_model(workdir / "model", import_paths(config.model))
         self.policies: list[Path] = []
 
     def test_tasks(self) -> Outcome:

@@ -24,7 +24,7 @@ class Scored(NamedTuple):
 
 @stage
 def run(config: EvaluateConfig, workdir: Path) -> Outcome:
-    policy = import_policy(remote.local(config.policy_path))
+    policy = import_policy(remote.local(config.policy_path), config.trust)
     given = (
         [policy.instruction(config.text or None, config.video or None)]
         if config.text or config.video

@@ -11,7 +11,7 @@ from ec2_jax.analysis.report import Section
 from ec2_jax.analysis.sections import curves_section, rule_in_words
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.errors import UserError
-from ec2_jax.methods.plugins import check_carries_policy
+from ec2_jax.methods.plugins import check_carries_policy, import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.examples import make_examples
 from ec2_jax.policy.export import export_policy, import_policy
@@ -30,7 +30,7 @@ from ec2_jax.training.metrics import read_metrics
 @stage
 def run(config: FewShotConfig, workdir: Path) -> Outcome:
     destination = workdir / "policy"
-    model = load_model(config.model_path)
+    model = load_model(config.model_path, config.trust)
     check_carries_policy(model.config, config.instruction)
     lessons = gather(config, model)
     if config.evaluate_every and not lessons.card.simulator:
@@ -80,7 +80,7 @@ def fit_policy(
     if not destination.exists():
         lessons = lessons or gather(config, model)
         export_policy(fit_head(config, adapt(config, model, lessons, adapting), folder, lessons), destination)
-    return import_policy(destination)
+    return import_policy(destination, import_paths(model.config))
 
 
 def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:

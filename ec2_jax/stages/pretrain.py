@@ -17,6 +17,7 @@ from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.tokenizer import named_tokenizer, word_vectors
 from ec2_jax.methods.base import Method
 from ec2_jax.methods.ec2 import EC2
+from ec2_jax.methods.plugins import import_paths
 from ec2_jax.policy.backbone import Backbone
 from ec2_jax.policy.model import Model, build_method, load_model
 from ec2_jax.stages import datasets
@@ -55,7 +56,7 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
         hosts.on_leader(lambda: Model(method, variables, backbone, whitening, tokenizer).save(destination))
     if not (measure and hosts.is_leader()):
         return Outcome({}, {}, [], [destination])
-    model = load_model(destination)
+    model = load_model(destination, import_paths(config.model))
 
     summary: dict[str, float] = {}
     details: dict[str, Any] = {

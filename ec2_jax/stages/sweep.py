@@ -12,6 +12,7 @@ from ec2_jax import __version__, files, remote
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.scores import Cell
 from ec2_jax.errors import UserError
+from ec2_jax.methods.plugins import import_paths
 from ec2_jax.policy.model import Model, load_model
 from ec2_jax.stages import following, grid
 from ec2_jax.stages.adaptation import adapt
@@ -114,7 +115,8 @@ class _Sweep:
         )
         if not (folder / "model").exists():
             pretrain(config, folder, measure=False)
-        model, path = load_model(folder / "model"), self._folder / "languages" / f"{name}.json"
+        model = load_model(folder / "model", import_paths(config.model))
+        path = self._folder / "languages" / f"{name}.json"
         if config.model.method == "ec2" and not path.exists():
             method = name.partition("_")[2]
             files.write_json(

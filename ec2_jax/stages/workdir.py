@@ -40,6 +40,7 @@ _FREE_SETTINGS = (
     "shard",
     "dry_run",
     "say",
+    "trust",
     "evaluation.batch_size",
     "precision",
     "shard_parameters",
@@ -108,6 +109,7 @@ def opened(workdir: files.PathLike, command: str, config: Any, shared: bool = Fa
         else:
             folder = Path(workdir).expanduser().absolute()
             name = str(folder)
+        stack.enter_context(files.needing_space(folder))
         hosts.on_leader(lambda: stack.enter_context(_claimed(folder, name, command, config, shared)))
         if mirror:
             hosts.on_leader(mirror.push)

@@ -1,6 +1,7 @@
 """Orbax checkpoints of a run's state and of its place in the data and the metrics."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ec2_jax import files, hosts
 from ec2_jax.errors import UserError
 
 _VERSION = 1
+_CHECKSUMS = "checksums.json"  # In a step's folder. Releases up to 0.5.0 stored none.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Checkpoints:
             saved = self._manager.save(position.batches, args=items, force=True)
         if not saved:
             raise RuntimeError(f"Orbax did not save step {position.batches} in {self._folder}.")
+        if self._alone or hosts.is_leader():
+            step = self._folder / str(position.batches)
+            paths = filter(Path.is_file, step.glob("*/**/*"))  # Those of the two items.
+            files.write_text(step / _CHECKSUMS, json.dumps(files.checksums(step, paths)))
 
     def restore(self, state: Any) -> tuple[Any, Position]:
         """The newest checkpoint, placed like `state`; or `state` itself if there is none."""
@@ -53,8 +59,17 @@ class Checkpoints:
             return state, Position()
         target = hosts.whole(state) if self._alone else jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
         items = ocp.args.Composite(state=ocp.args.StandardRestore(target), position=ocp.args.JsonRestore())
-        with files.reading(self._folder / str(step)):
+        folder = self._folder / str(step)
+        remedy = f"Restore {folder} from a copy, or delete it to train again from the first step."
+        try:
+            if (folder / _CHECKSUMS).exists():
+                for name, expected in json.loads((folder / _CHECKSUMS).read_bytes()).items():
+                    files.check_checksum(folder / name, expected, remedy)
             restored = self._manager.restore(step, args=items)
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"Cannot read the checkpoint: {files.brief(error)}. {remedy}") from error
         record = dict(restored["position"])
         if (version := record.pop("version")) != _VERSION:
             raise UserError(f"{self._folder} has format version {version}. Upgrade ec2_jax to read it.")
