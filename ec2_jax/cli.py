@@ -149,6 +149,8 @@ def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
     for key in ("model_path", "policy_path"):
         if key in known and not merged[key]:
             raise UserError(f"{command} needs {_OWN_FLAGS[key][0]} PATH.")
+    if explicit := tuple(key for key in overrides if key.startswith("policy.")):
+        merged.explicit = explicit
     return from_dict(schema, merged.to_dict())
 
 
@@ -175,7 +177,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         keys = flatten(to_dict(command.schema()))
-        listed = ", ".join(key for key in keys if key not in _OWN_FLAGS)
+        listed = ", ".join(key for key in keys if key not in (*_OWN_FLAGS, "explicit"))
         epilog = f"Change a setting with --config.KEY=VALUE. Keys: {listed}."
         own = commands.add_parser(
             name, help=command.help, description=command.help, epilog=epilog, allow_abbrev=False

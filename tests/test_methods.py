@@ -1,6 +1,7 @@
 """The ablations, the baselines and the controls."""
 
 import dataclasses
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -8,13 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ec2_jax.config import PolicyConfig, TrainingConfig
+from ec2_jax.cli import load_config
+from ec2_jax.config import ModelConfig, PolicyConfig, TrainingConfig
 from ec2_jax.data.tokenizer import word_vectors
+from ec2_jax.errors import UserError
+from ec2_jax.methods.controls import BackboneAlone
 from ec2_jax.models.captioner import Captioner
 from ec2_jax.models.head import Head
 from ec2_jax.objectives.contrastive import confusion, info_nce, misalignment
 from ec2_jax.objectives.words import reconstruction_loss
 from ec2_jax.policy.model import build_method, call
+from ec2_jax.stages.configs import FitConfig
+from ec2_jax.stages.heads import head_settings
 from ec2_jax.training.loop import Run
 from ec2_jax.training.steps import initial_state
 from tests.support import TINY, random_batch
@@ -119,3 +125,27 @@ def test_contrastive_losses_leave_out_what_is_not_counted_and_gain_nothing_by_sh
     assert confusion(alike, alike, np.array([0, 1, 1]), counted) == pytest.approx(np.log(2))
     for size in (1, 0.1):
         assert misalignment(size * one, size * (one + 1), counted) == pytest.approx(1 / 51, rel=1e-3)
+
+
+class LongChunks(BackboneAlone):
+    head: ClassVar = {"chunk": 5, "hidden": [7]}
+
+
+def head_of(method_name, preset="default", **flags):
+    config = load_config("demo", f"demo:{preset}", {f"policy.{key}": value for key, value in flags.items()})
+    return head_settings(config, dataclasses.replace(config.model, method=method_name))
+
+
+def test_a_methods_head_settings_replace_a_recipes_but_never_a_users():
+    assert head_of("bcz").loss == head_of("bcz", "paper_recipe").loss == "huber"
+    assert head_of("bcz", loss="huber", chunk="3").chunk == 3
+    assert head_of(f"{__name__}:LongChunks") == PolicyConfig(chunk=5, hidden=(7,))
+    for name, flags in [
+        ("bcz", {"loss": "l1"}),
+        ("bcz", {"film": "false"}),
+        ("proprio", {"frame_scale": "2"}),
+    ]:
+        with pytest.raises(UserError, match=f"'{name}' fixes policy.{next(iter(flags))} at .*but you set"):
+            head_of(name, **flags)
+    with pytest.raises(UserError, match=r"policy\.chunk at 5, but you set it to 2"):  # As from a config file.
+        head_settings(FitConfig(policy=PolicyConfig(chunk=2)), ModelConfig(f"{__name__}:LongChunks"))

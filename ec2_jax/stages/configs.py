@@ -145,6 +145,8 @@ class ScoringConfig(CommandConfig):
 class FitConfig(ScoringConfig):
     demonstrations: DemonstrationConfig = DemonstrationConfig()
     policy: PolicyConfig = PolicyConfig()
+    # The head's settings that the command line gave. Their values alone could be the defaults.
+    explicit: tuple[str, ...] = ()
     fitting: TrainingConfig = _HEAD_TRAINING
     # For a policy with several tasks, pre-training first goes on over its demonstrations.
     adapt: bool = True

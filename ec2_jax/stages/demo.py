@@ -13,6 +13,7 @@ from ec2_jax.policy.model import load_model
 from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, policy_settings
 from ec2_jax.stages.evaluate import Scored, remembered
 from ec2_jax.stages.few_shot import fit_policy, online_successes
+from ec2_jax.stages.heads import head_settings
 from ec2_jax.stages.pretrain import pretrain
 from ec2_jax.stages.scoring import own_setup, score
 from ec2_jax.stages.workdir import Outcome, stage
@@ -26,6 +27,7 @@ _FAUCETS = JOINT_TASKS[_PAIR]
 @stage
 def run(config: DemoConfig, workdir: Path) -> Outcome:
     check_carries_policy(config.model, *_MODALITIES)
+    head_settings(config, config.model)  # A conflict is refused before the minutes of pre-training.
     pretraining = pretrain(config, workdir)
     demo = _Demo(config, workdir)
     return Outcome.joined(

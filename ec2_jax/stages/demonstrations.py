@@ -19,6 +19,7 @@ from ec2_jax.policy.examples import Demonstration
 from ec2_jax.policy.model import Instruction, Model
 from ec2_jax.stages import datasets
 from ec2_jax.stages.configs import FewShotConfig
+from ec2_jax.stages.heads import head_settings
 
 _LOG = logging.getLogger(__name__)
 _DEFAULT_TASKS = ("drawer-open",)
@@ -44,6 +45,7 @@ class Lessons(NamedTuple):
 
 def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
     """Policies that take fewer can share one recording of `recorded` demonstrations."""
+    head = head_settings(config, model.config)
     count = max(recorded, config.demonstrations.count)
     recording = dataclasses.replace(config.demonstrations, count=count), config.seed, config.workers
     sources = [datasets.given(path, model.backbone.config, config.workers) for path in config.data]
@@ -51,10 +53,8 @@ def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
         datasets.demonstrations(task, *recording) for task in config.tasks or _DEFAULT_TASKS
     ]
     conditions, chosen, spare = _select(sources, config, model)
-    chunk = config.policy.chunk or int(
-        np.clip(round(_CHUNK_SECONDS * (conditions["fps"] or 1e3)), 1, _LONGEST_CHUNK)
-    )
-    head = dataclasses.replace(config.policy, chunk=chunk, **model.method.head)
+    chunk = head.chunk or int(np.clip(round(_CHUNK_SECONDS * (conditions["fps"] or 1e3)), 1, _LONGEST_CHUNK))
+    head = dataclasses.replace(head, chunk=chunk)
     card = Card(modality=config.instruction, demonstrations=len(chosen), head=head, **conditions)
     return Lessons(card, chosen, spare)
 

@@ -10,6 +10,7 @@ from ec2_jax.analysis.scores import Cell
 from ec2_jax.config import Modality, recast
 from ec2_jax.methods import plugins
 from ec2_jax.stages.configs import FewShotConfig, PretrainConfig, SweepConfig, policy_settings
+from ec2_jax.stages.heads import head_settings
 from ec2_jax.stages.presets import with_preset
 
 
@@ -21,6 +22,7 @@ def cells_of(config: SweepConfig) -> list[Cell]:
 
 def _instruction_kinds(config: SweepConfig, name: str) -> list[Modality]:
     plugins.check_carries_policy(model := settings_of(config, name).model)
+    head_settings(_varied(config, name), model)  # A conflict is refused before any cell runs.
     method = plugins.resolve(model, "method")
     if not method.listens:  # Its policy is the same under either kind.
         return ["text"]

@@ -41,6 +41,7 @@ _FREE_SETTINGS = (
     "dry_run",
     "say",
     "trust",
+    "explicit",
     "evaluation.batch_size",
     "precision",
     "shard_parameters",
