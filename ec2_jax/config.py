@@ -171,8 +171,11 @@ class PolicyConfig:
     components: NonNegativeInt = 32  # Of the frame, gpt and prompt inputs, the leading ones; 0 keeps all.
     most_choices: NonNegativeInt = 32  # With 2 to this many tasks, the prompt is read as a choice of one.
     film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
+    unwrap_angles: bool = True  # States and actions that wrap at ±180°, ±π, 360° or 2π.
+    bound_state: bool = True  # Holds still joints at their usual value, and the others near their range.
 
     # While fitting.
+    skip_waits: bool = True  # Leaves out the steps in which the robot rests at its start.
     blend: NonNegativeFloat = 0.5  # Adds about this share of the difference between two demonstrations.
     drift: NonNegativeFloat = 1.0  # Displaces the robot by about this many steps' motion, to be undone.
     view_noise: NonNegativeFloat = 1.0  # On the frame and gpt inputs, as a share of their size.

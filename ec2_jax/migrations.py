@@ -8,6 +8,8 @@ _HEAD_BEFORE: dict[int, dict[str, float]] = {
     3: {"most_choices": 0},
 }
 _FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}, 4: {"aligned_game_weight": 1.0}}
+# Policies before version 4, and configs before 5, took a robot's signals as they came.
+_RAW_SIGNALS = {"unwrap_angles": False, "bound_state": False, "skip_waits": False}
 
 
 def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float]:
@@ -16,10 +18,13 @@ def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float
 
 def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     head = _before(_HEAD_BEFORE, version)
-    if head and kind == "policy":
+    if kind == "policy" and version < 4:
         card = content["card"]
-        return content | {"card": card | {"head": head | card["head"]}}
+        return content | {"card": card | {"head": _RAW_SIGNALS | head | card["head"]}}
     if kind == "config" and "policy" in (config := content["config"]):
+        # Recorded demonstrations give the same head either way, so those runs go on under the defaults.
+        if version < 5 and content.get("command") == "few_shot" and config.get("data"):
+            head |= _RAW_SIGNALS
         fit = _before(_FIT_BEFORE, version)
         return content | {"config": fit | config | {"policy": head | config["policy"]}}
     return content

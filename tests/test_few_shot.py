@@ -30,11 +30,11 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk):
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
     shown = Demonstration("slide", ["slide it"], frames[0], model.backbone(frames), proprio, np.ones((61, 3)))
     moved = [dataclasses.replace(shown, first_frame=np.roll(frames[0], 4 * by, 0)) for by in (1, 0, -1, 1)]
-    landmarks, examples = make_examples(model, card(chunk=chunk), [shown, *moved], range(1, 5), 0)
+    variables, examples = make_examples(model, card(chunk=chunk), [shown, *moved], range(1, 5), 0)
     frame, gpt, prompt, _, layout = examples[0].inputs
     assert layout.any()
 
-    policy = BatchedPolicy(model, card(chunk=chunk), {"landmarks": landmarks}, {})
+    policy = BatchedPolicy(model, card(chunk=chunk), variables, {})
     state = policy.init(["slide it"])
     for step in range(0, 61, chunk):
         state, inputs = policy.perceive(state, frames[None, step], proprio[None, step], block=1)

@@ -16,9 +16,11 @@ from ec2_jax.data.batches import frame_stride
 from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Imitation, Inputs
+from ec2_jax.policy.angles import nearest_to
 from ec2_jax.policy.backbone import block_size
 from ec2_jax.policy.landmarks import layouts, no_layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
+from ec2_jax.policy.signals import bounded, commands
 
 Shape = tuple[int, int, int]
 
@@ -56,6 +58,7 @@ class State(NamedTuple):
     latents: Float[np.ndarray, "batch look latent"]  # The latest looks, oldest first.
     seen: Bool[np.ndarray, "batch look"]
     layout: Float[np.ndarray, "batch layout"]  # Read at the first look.
+    proprio: Float[np.ndarray, "batch proprio"]  # At the last look, unwrapped.
 
 
 def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.ndarray, "visible"]:
@@ -100,7 +103,10 @@ class BatchedPolicy:
         looks = (len(instructions), self._lags[0] + 1)
         latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
         unseen, layout = np.zeros(looks, bool), no_layouts(len(instructions))
-        return State(self.model.encode_instructions(instructions), latents, unseen, layout)
+        proprio = np.zeros((len(instructions), self.card.proprio_size), np.float32)
+        if signals := self.variables.get("signals"):
+            proprio += signals["state"]["centre"]
+        return State(self.model.encode_instructions(instructions), latents, unseen, layout, proprio)
 
     def look(
         self,
@@ -114,7 +120,9 @@ class BatchedPolicy:
         block = block or block_size()
         state, inputs = self.perceive(state, images, proprio, block, others)
         head = Imitation(self.card.head, self.card.action_size)
-        return state, in_blocks(functools.partial(call, head, "act", self._device_variables), block, inputs)
+        actions = in_blocks(functools.partial(call, head, "act", self._device_variables), block, inputs)
+        signals = self.variables.get("signals")
+        return state, commands(actions, signals) if signals else actions
 
     def perceive(
         self,
@@ -135,9 +143,12 @@ class BatchedPolicy:
         if not state.seen.any():
             firsts = list(map(self._as_stored, images))
             layout = layouts(self.variables.get("landmarks"), self.model.backbone, firsts)
-        proprio = np.asarray(proprio, np.float32)
-        inputs = Inputs(np.hstack([frame, *beside]), gpt, state.instruction.alone, proprio, layout)
-        return State(state.instruction, latents, seen, layout), inputs
+        shown = proprio = np.asarray(proprio, np.float32)
+        if signals := self.variables.get("signals"):  # Formats 1 to 3 have none.
+            proprio = nearest_to(state.proprio, proprio, signals["state"])
+            shown = bounded(proprio, signals) if self.card.head.bound_state else proprio
+        inputs = Inputs(np.hstack([frame, *beside]), gpt, state.instruction.alone, shown, layout)
+        return State(state.instruction, latents, seen, layout, proprio), inputs
 
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""

@@ -1,19 +1,26 @@
 """Demonstrations as training examples for a head."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from ec2_jax.config import PolicyConfig
 from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
 from ec2_jax.methods.imitation import Examples, Inputs
+from ec2_jax.policy.angles import unwrapped
 from ec2_jax.policy.core import Card, history_lags
-from ec2_jax.policy.landmarks import Landmarks, fit_layouts, no_layouts
+from ec2_jax.policy.landmarks import fit_layouts, no_layouts
 from ec2_jax.policy.model import Instruction, Model
+from ec2_jax.policy.signals import Signals, bounded, fit_signals
+from ec2_jax.policy.waits import active_steps
 
+_LOG = logging.getLogger(__name__)
 PROMPTS_PER_FRAME = 6
 _COPIES_OF_A_VIDEO = 32
 _BLOCK = 64
@@ -36,13 +43,18 @@ class Demonstration:
     def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
+    def cut(self, steps: slice) -> "Demonstration":
+        tables = {name: getattr(self, name)[steps] for name in ("features", "proprio", "actions")}
+        others = [each[steps] for each in self.other_features]
+        return dataclasses.replace(self, **tables, other_features=others)
+
 
 def make_examples(
     model: Model, card: Card, demonstrations: Sequence[Demonstration], fitted: Sequence[int], seed: int
-) -> tuple[Landmarks | None, list[Examples]]:
+) -> tuple[dict[str, Any], list[Examples]]:
     """Runs the frozen model once over every frame, under several instructions each.
 
-    The landmarks come from the `fitted` demonstrations alone.
+    Also returns the policy's `signals` and `landmarks`, which come from the `fitted` demonstrations alone.
     """
     rng = np.random.default_rng(seed)
     instructions, allowed = instruction_choices(model, card, demonstrations, rng)
@@ -76,7 +88,44 @@ def make_examples(
         if card.head.layout_scale
         else (None, no_layouts(len(firsts)))
     )
-    return landmarks, list(map(examples, demonstrations, allowed, starts))
+    signals, imitated = as_imitated(demonstrations, fitted, card.head)
+    variables = {"signals": signals} | ({"landmarks": landmarks} if landmarks else {})
+    return variables, list(map(examples, imitated, allowed, starts))
+
+
+def as_imitated(
+    demonstrations: Sequence[Demonstration], fitted: Sequence[int], head: PolicyConfig
+) -> tuple[Signals, list[Demonstration]]:
+    """With their angles unwrapped, their still joints held, and their waits cut off."""
+    states, actions, tasks = (
+        [getattr(demonstrations[index], name) for index in fitted] for name in ("proprio", "actions", "task")
+    )
+    signals = fit_signals(states, actions, tasks, head.unwrap_angles)
+    imitated = []
+    for each in demonstrations:
+        proprio = unwrapped(each.proprio, signals["state"])
+        proprio = bounded(proprio, signals) if head.bound_state else proprio
+        imitated.append(
+            dataclasses.replace(each, proprio=proprio, actions=unwrapped(each.actions, signals["action"]))
+        )
+    return signals, _without_waits(imitated) if head.skip_waits else imitated
+
+
+def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
+    def effects(each: Demonstration) -> np.ndarray:
+        # With no state, only the frames tell a steady speed from a steady target.
+        seen = each.proprio
+        if not seen.size:
+            seen = np.linalg.norm(each.features - each.features[0], axis=1, keepdims=True)
+            seen[0] = seen[:2].max()  # The camera's noise is in every distance but the first.
+        return np.hstack([each.actions, np.concatenate([seen[1:], seen[-1:]])])
+
+    kept = list(map(Demonstration.cut, demonstrations, active_steps(list(map(effects, demonstrations)))))
+    before, after = (sum(len(each.actions) for each in group) for group in (demonstrations, kept))
+    if after < before:
+        message = "Skipping %d of %d steps, in which the robot waits at its start (policy.skip_waits)."
+        _LOG.info(message, before - after, before)
+    return kept
 
 
 def instruction_choices(

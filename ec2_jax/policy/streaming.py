@@ -13,12 +13,15 @@ from ec2_jax.errors import NonFiniteError, UserError
 from ec2_jax.methods.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, State
 from ec2_jax.policy.export import import_policy
+from ec2_jax.policy.signals import StateRange
 
 
 class Policy:
     def __init__(self, batched: BatchedPolicy) -> None:
         self.batched = batched
         self.card = batched.card
+        reads_state = self.card.proprio_size and self.card.head.proprio_scale
+        self._range = StateRange.of(batched.variables) if reads_state else None
         self._state: State | None = None
         self._queue: collections.deque[np.ndarray] = collections.deque()
 
@@ -40,6 +43,8 @@ class Policy:
         _check_shape("proprio", proprio, (self.card.proprio_size,))
         if not np.isfinite(proprio).all():
             raise NonFiniteError(f"proprio must be finite, but is {proprio}.")
+        if self._range:
+            self._range.check(proprio)
         if not self._queue:
             state, chunks = self.batched.look(
                 self._state, image[None], proprio[None], 1, [each[None] for each in others]
@@ -76,4 +81,6 @@ def load_policy(path: files.PathLike, trust: Trust = ()) -> Policy:
 
     A method, speaker or listener that is not built in is imported only if `trust` names it.
     """
-    return Policy(import_policy(remote.local(path), trust))
+    folder = remote.local(path)
+    with files.reading(folder):
+        return Policy(import_policy(folder, trust))

@@ -86,12 +86,10 @@ def fit_policy(
 def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:
     card, instructions = lessons.card, default_instructions(config, model, lessons)
     demonstrations = [each.demonstration for each in lessons.chosen]
-    landmarks, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
+    beside, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
 
     def as_policy(variables: dict[str, Any]) -> BatchedPolicy:
-        return BatchedPolicy(
-            model, card, variables | ({"landmarks": landmarks} if landmarks else {}), instructions
-        )
+        return BatchedPolicy(model, card, variables | beside, instructions)
 
     protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
     online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
