@@ -101,6 +101,20 @@ def test_commands_take_a_trusted_class_from_fitting_to_a_score(shared, own_class
     assert run_here("evaluate", tmp_path / "scored", *scoring, *trust)["summary"] == {"success_rate": 0}
 
 
+@pytest.mark.parametrize("prepared", [True, False])
+def test_a_datasets_description_cannot_import_a_module(tmp_path, monkeypatch, prepared):
+    folder = tmp_path / "data"
+    shutil.copytree(STORED / "prepared/dataset", folder) if prepared else layouts.rlds(folder, "tfrecord")
+    (tmp_path / "beside.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    edit(next(folder.rglob("features.json")), "pythonClassName", "beside.Features")
+    with pytest.raises(UserError) as caught:
+        ec2_jax.open_dataset(folder)
+    assert "beside" not in sys.modules and "features.json names the class 'beside.Features'" in str(
+        caught.value
+    )
+
+
 @pytest.mark.parametrize("name", ["head", "model/model", "model/backbone"])
 def test_a_flipped_bit_in_a_policys_weights_names_the_file(shared, name):
     flip(shared / f"{name}.safetensors", -3)

@@ -15,6 +15,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from ec2_jax import files
 from ec2_jax.data.episodes import Episode
+from ec2_jax.data.feature_classes import check_feature_classes
 from ec2_jax.data.sources.base import Episodes
 from ec2_jax.errors import UserError
 
@@ -155,6 +156,7 @@ class Dataset(Episodes):
         self.path = path
         self._length: int = files.read_manifest(path, "dataset")["episodes"]
         with files.reading(path):
+            check_feature_classes(path)
             builder = tfds.builder_from_directory(path)
             # Raw records leave the images encoded until someone wants the frames.
             raw = tfds.decode.DeserializeMethod.RAW_BYTES

@@ -15,6 +15,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
+from ec2_jax.data.feature_classes import check_feature_classes
 from ec2_jax.data.sources.base import Source, episode_from, file_within, in_turn, side_by_side
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError, check_choice
@@ -75,6 +76,7 @@ class Rlds(Source):
             self.files.append(file_within(folder, shard, description))
             self.entries += [_Entry(self.files[-1], record) for record in range(int(length))]
 
+        check_feature_classes(folder)
         episode = tfds.features.FeatureConnector.from_config(str(folder))
         if "steps" not in episode:
             raise UserError(f"{self.files[1]} has no `steps`, so the dataset is not RLDS. Give one that is.")
