@@ -78,11 +78,12 @@ class ReaderConfig:
     # Keys of the dataset. Empty: its layout's usual ones. `all` and `none` also work.
     cameras: tuple[str, ...] = ()  # The first is the main one.
     instruction: tuple[str, ...] = ()
-    action: tuple[str, ...] = ()  # Several are laid side by side.
+    action: tuple[str, ...] = ()  # Several are laid side by side, and `key[0:2]` is a slice of one.
     state: tuple[str, ...] = ()
 
     sentence: str = ""  # For the episodes that have none.
     split: str = ""
+    exclude: tuple[NonNegativeInt, ...] = ()  # Episodes, by the numbers that errors give.
     fps: NonNegativeFloat = 0.0  # Set, it replaces the source's own.
     rotate: Annotated[int, pydantic.Field(multiple_of=90)] = 0  # Degrees clockwise.
     flip: bool = False  # Top to bottom, after rotating.

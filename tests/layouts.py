@@ -1,6 +1,7 @@
 """Small datasets in users' layouts. Every frame's colour says its episode, its time and its camera."""
 
 import io
+import itertools
 import json
 import struct
 
@@ -10,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow_datasets as tfds
+import zarr
 from array_record.python.array_record_module import ArrayRecordWriter
 from PIL import Image
 
 from ec2_jax.data.episodes import encode_png
+from ec2_jax.data.sources.tfrecords import checksum
 
 SENTENCES = ["pick up the banana", "ouvre le tiroir, s'il te plaît"]
 
@@ -180,6 +183,55 @@ def robomimic(path, count=3, libero=False):
     return path
 
 
+def write_tfrecord(path, records):
+    parts = (part for each in records for part in (struct.pack("<Q", len(each)), each))
+    path.write_bytes(b"".join(part + checksum(part) for part in parts))
+
+
+def rlds_of(folder, widths, descriptions=None):
+    """One episode with these keys. Each holds its place in `widths`, plus a hundredth for each value."""
+    tree, step = {}, {}
+
+    def put(key, feature, value):
+        *groups, name = key.split("/")
+        described, values = tree, step
+        for group in groups:
+            described, values = described.setdefault(group, {}), values.setdefault(group, {})
+        described[name], values[name] = feature, value
+
+    put("observation/image", tfds.features.Image(shape=(64, 64, 3)), encode_png(frames(0)[0]))
+    for place, (key, width) in enumerate(widths.items()):
+        feature = tfds.features.Tensor(shape=(width,), dtype=np.float32, doc=(descriptions or {}).get(key))
+        put(key, feature, np.float32(place + np.arange(width) / 100))
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(tree)})
+    folder.mkdir(exist_ok=True)
+    features.save_config(str(folder))
+    write_tfrecord(
+        folder / "a-train.tfrecord-00000-of-00001", [features.serialize_example({"steps": [step] * 2})]
+    )
+    info = {"name": "a", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    return folder
+
+
+def write_hdf5(path, datasets, **attributes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(datasets)
+        file.attrs.update(attributes)
+    return path
+
+
+def replay_buffer(path, columns, lengths, zarr_format=2):
+    """`columns` gives each key's rows for an episode's number and length. Chunks straddle the episodes."""
+    group = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    for key, rows in columns.items():
+        values = np.concatenate(list(itertools.starmap(rows, enumerate(lengths))))
+        group.create_array(f"data/{key}", data=values, chunks=(4, *values.shape[1:]))
+    group.create_array("meta/episode_ends", data=np.cumsum(lengths))
+    return path
+
+
 def rlds(folder, file_format, style="bridge"):
     """Three episodes in two shards, described and serialised by TFDS itself."""
 
@@ -230,9 +282,7 @@ def rlds(folder, file_format, style="bridge"):
         ]
         shard = version / f"robot-train.{file_format}-{number:05}-of-00002"
         if file_format == "tfrecord":
-            shard.write_bytes(
-                b"".join(struct.pack("<QI", len(each), 0) + each + bytes(4) for each in records)
-            )
+            write_tfrecord(shard, records)
         else:
             writer = ArrayRecordWriter(str(shard), "group_size:1")
             for record in records:

@@ -156,6 +156,26 @@ def test_libero_is_upright_and_unmirrored_and_each_frame_precedes_its_action(tmp
     assert np.array_equal(episodes[4].proprio[:, :6], table(1, 6)[:-1])
 
 
+def test_regenerated_libero_is_upright_and_whole_and_its_name_is_its_sentence(tmp_path):
+    widths = {"obs/ee_states": 6, "obs/gripper_states": 2, "obs/ee_pos": 3, "robot_states": 9, "actions": 7}
+    demo = {key: table(0, width) for key, width in widths.items()} | {"obs/agentview_rgb": frames(0)[:, ::-1]}
+    path = tmp_path / "LIVING_ROOM_SCENE2_put_the_soup_in_the_basket_demo.hdf5"
+    (episode,) = open_dataset(layouts.write_hdf5(path, {f"data/demo_0/{k}": v for k, v in demo.items()}))
+    assert (episode.instructions, episode.fps) == (["put the soup in the basket"], 20)
+    assert np.array_equal(episode.frames, frames(0))
+    assert np.array_equal(episode.actions, table(0, 7))
+    assert np.array_equal(episode.proprio, np.hstack([table(0, 6), table(0, 2)]))
+
+
+def test_a_mask_that_names_a_deleted_demonstration_and_isaac_labs_rate(tmp_path):
+    with h5py.File(layouts.robomimic(tmp_path / "a.hdf5"), "r+") as file:
+        file["mask/train"] = np.array([b"demo_0", b"demo_7"])
+        file["data"].attrs["env_args"] = json.dumps({"sim_args": {"dt": 0.01, "decimation": 4}})
+    episodes = open_dataset(tmp_path, split="train")
+    assert [(each.id, each.fps) for each in episodes] == [("a.hdf5/demo_0", 25)]
+    assert list(episodes.skipped) == [f"a.hdf5/demo_{number}" for number in (1, 2, 7)]
+
+
 def test_hdf5_cannot_reach_into_another_file(tmp_path):
     other = layouts.robomimic(tmp_path / "other.hdf5")
     with h5py.File(tmp_path / "link.hdf5", "w") as file:

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from ec2_jax.analysis.game import Apply
 from ec2_jax.data.batches import Batch, ClipSampler
 from ec2_jax.data.features import Clip
+from ec2_jax.data.sentences import wording
 from ec2_jax.objectives.completion import completion_loss, crop
 
 _BATCHES = 8
@@ -45,8 +46,9 @@ def other_task_clips(
     """For each chosen clip, one of the same camera with another task and no sentence in common."""
 
     def is_stranger(clip: Clip, other: Clip) -> bool:
-        unrelated = not (clip.task and clip.task == other.task) and set(clip.instructions).isdisjoint(
-            other.instructions
+        same_task = clip.task and wording(clip.task) == wording(other.task)
+        unrelated = not same_task and set(map(wording, clip.instructions)).isdisjoint(
+            map(wording, other.instructions)
         )
         return (
             unrelated

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from ec2_jax.config import ModelConfig
 from ec2_jax.data.features import Clip
+from ec2_jax.data.sentences import wording
 from ec2_jax.data.tokenizer import PADDING, Tokenizer
 from ec2_jax.data.video import spanning_indices
 
@@ -46,7 +47,7 @@ class ClipSampler:
         self._lengths = np.array([clip.length for clip in clips])
         self._strides = np.array([frame_stride(clip.fps, config) for clip in clips])
         self._content = np.array([clip.content for clip in clips], np.int32)
-        self._tasks = np.unique([clip.task for clip in clips], return_inverse=True)[1]
+        self._tasks = np.unique([wording(clip.task) for clip in clips], return_inverse=True)[1]
         cameras = np.unique([f"{clip.dataset} {clip.camera}" for clip in clips], return_inverse=True)[1]
         self.by_camera = [np.flatnonzero(cameras == camera) for camera in range(cameras.max() + 1)]
         self._by_task = [each[np.argsort(self._tasks[each], kind="stable")] for each in self.by_camera]

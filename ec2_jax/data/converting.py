@@ -32,7 +32,8 @@ def convert(source: Source, destination: Path, image_size: int, workers: int) ->
         range(writer.written, len(source)),
         workers or cores(),
     )
-    writer.write(progress_bar(f"Reading {source.path.name}", len(source), records, initial=writer.written))
+    records = progress_bar(f"Reading {source.path.name}", len(source), records, initial=writer.written)
+    writer.write(records, source.columns)
     folder.rename(destination)
     unfinished.rmdir()
 

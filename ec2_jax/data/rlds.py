@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ class DatasetWriter:
         feature["episode_metadata/details"].bytes_list.value.append(json.dumps(details).encode())
         return example.SerializeToString(deterministic=True)
 
-    def write(self, records: Iterable[bytes]) -> None:
+    def write(self, records: Iterable[bytes], columns: Mapping[str, list[str]] | None = None) -> None:
         """Appends the rest of the episodes, and only then describes the folder as a dataset."""
         records = iter(records)
         for first in records:
@@ -112,7 +112,8 @@ class DatasetWriter:
         size = sum(path.stat().st_size for path in self._shards())
         info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo(_SPLIT, self._lengths, size)]))
         info.write_to_directory(self._folder)
-        files.write_manifest(self._folder, "dataset", {"episodes": self.written})
+        names = {"columns": columns} if columns else {}
+        files.write_manifest(self._folder, "dataset", {"episodes": self.written, **names})
 
     def _shards(self) -> list[Path]:
         return sorted(self._folder.glob(f"{_SHARD}-*"))
@@ -152,9 +153,11 @@ def _features(episode: Episode) -> Any:
 
 
 class Dataset(Episodes):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._length: int = files.read_manifest(path, "dataset")["episodes"]
+    def __init__(self, path: Path, label: str = "") -> None:
+        self.path, self.label = path, label or str(path)
+        manifest = files.read_manifest(path, "dataset")
+        self._length: int = manifest["episodes"]
+        self.columns = manifest.get("columns", {})
         with files.reading(path):
             check_feature_classes(path)
             builder = tfds.builder_from_directory(path)

@@ -14,6 +14,7 @@ from ec2_jax.analysis.report import Section
 from ec2_jax.blocks import in_blocks
 from ec2_jax.data.batches import Batch
 from ec2_jax.data.features import Clip
+from ec2_jax.data.sentences import wording
 from ec2_jax.errors import UserError
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.policy.model import Model, build_method, load_model
@@ -94,7 +95,7 @@ def _r_squared(model: Model, sample: _Sample) -> dict[str, float]:
 def _measures(model: Model, sample: _Sample, messages: np.ndarray) -> Outcome:
     clips = sample.batch.clips
     tasks = np.unique(
-        [clip.task or "".join(clip.instructions[:1]) for clip in sample.clips], return_inverse=True
+        [wording(clip.task or "".join(clip.instructions[:1])) for clip in sample.clips], return_inverse=True
     )[1]
     kinds = [k_means(each, _CLUSTERS).labels_ for each in (clips[:, 0], clips[:, -1] - clips[:, 0])]
     attributes = np.column_stack([tasks, *kinds])

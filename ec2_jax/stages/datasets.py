@@ -45,7 +45,8 @@ def given(path: str, backbone: BackboneConfig, workers: int) -> Dataset:
     size = round(backbone.image_size / backbone.crop)
     _LOG.info("%s", "\n".join(source.describe()))
     key = [source.digest(), source.path.name, size]
-    return Dataset(cached("prepared", key, ["data/**/*.py"], lambda to: convert(source, to, size, workers)))
+    folder = cached("prepared", key, ["data/**/*.py"], lambda to: convert(source, to, size, workers))
+    return Dataset(folder, label=path)
 
 
 def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:

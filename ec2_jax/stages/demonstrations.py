@@ -12,7 +12,9 @@ import numpy as np
 from ec2_jax import files
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.features import Clip, Features
+from ec2_jax.data.joining import Joiner
 from ec2_jax.data.rlds import Dataset
+from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.examples import Demonstration
@@ -84,6 +86,8 @@ def _select(
     first: tuple[str, dict[str, Any]] | None = None
     chosen: list[Lesson] = []
     spare: list[Lesson] = []
+    joiner, wanted = Joiner(), set(map(wording, config.tasks))
+    spellings: dict[str, str] = {}  # A task goes by the first one met.
     for dataset in sources:
         features: Features | None = None
         for index, episode in enumerate(dataset):
@@ -91,8 +95,9 @@ def _select(
                 continue
             # Without a task's name, the sentence says which episodes belong together.
             task = episode.task or next(iter(episode.instructions), "")
+            task = spellings.setdefault(wording(task), task)
             counts[task] += 1
-            if config.tasks and task not in config.tasks:
+            if wanted and wording(task) not in wanted:
                 continue
             if features is None:
                 features, views = datasets.features(dataset, model.backbone), collections.defaultdict(list)
@@ -102,10 +107,13 @@ def _select(
             if is_chosen or (
                 views[index][0].held_out and len(spare) < _MOST_SPARES and not episode.simulator
             ):
+                episode = joiner.aligned(episode, dataset)
                 first = first or (episode.id, _conditions(episode))
                 _check(episode, *first, model)
-                main, *others = (features.rows[clip.rows] for clip in views[index])
+                rows = {clip.camera: clip.rows for clip in views[index]}
+                main, *others = (features.rows[rows[camera]] for camera in episode.cameras)
                 proprio = np.zeros((len(main), 0), np.float32) if episode.proprio is None else episode.proprio
+                assert episode.actions is not None
                 demonstration = Demonstration(
                     task, episode.instructions, episode.frame(0), main, proprio, episode.actions, others
                 )
@@ -118,12 +126,14 @@ def _select(
             "them, or record demonstrations with `prepare --config.record=demonstrations`."
         )
     for task in config.tasks:
-        check_choice(f"task in {names}:", task, counts)
+        check_choice(f"task in {names}:", spellings.get(wording(task), task), counts)
     if config.data:
         message = (
             "Fitting on %d of the %d episodes that have actions; demonstrations.count sets how many a task."
         )
         _LOG.info(message, len(chosen), counts.total())
+        for name, columns in joiner.names.items():
+            _LOG.info("The policy's %s, in order: %s.", name, ", ".join(columns))
     assert first
     return first[1], chosen, spare
 

@@ -3,7 +3,9 @@
 import collections
 import itertools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -37,7 +39,11 @@ def _read(config: PrepareConfig, destination: Path) -> Outcome:
 
     dataset = Dataset(destination)
     counts: collections.Counter[str] = collections.Counter()
-    for episode in dataset:
+    frozen = collections.defaultdict(list)
+    for number, episode in zip(source.numbers, dataset, strict=True):
+        for camera, film in episode.films.items():
+            if len(episode) > 1 and len(set(cast(Sequence[bytes], film))) == 1:
+                frozen[camera].append(str(number))
         counts.update(
             episodes=1,
             frames=len(episode),
@@ -51,7 +57,12 @@ def _read(config: PrepareConfig, destination: Path) -> Outcome:
         if rate
         else "The source has no frame rate. Set reader.fps if you know it."
     )
-    _LOG.info("%s", found[-1])
+    found += [
+        f"{camera} shows one unchanging image in these episodes: {','.join(numbers)}. "
+        "If the camera was off, leave it out with reader.cameras, or them with reader.exclude."
+        for camera, numbers in frozen.items()
+    ]
+    _LOG.info("%s", "\n".join(found[-1 - len(frozen) :]))
 
     shown = np.unique(spanning_indices(len(dataset), _SHEET_EPISODES)).tolist()
     text = (
@@ -63,7 +74,7 @@ def _read(config: PrepareConfig, destination: Path) -> Outcome:
         Section("The dataset", " ".join(found), table=table),
         Section("Contact sheet", text, cards=[contact_card(dataset[index]) for index in shown]),
     ]
-    details = {"layout": source.layout, "keys": source.keys._asdict(), "skipped": source.skipped}
+    details = {"layout": source.layout, "keys": source.keys.by_role(), "skipped": source.skipped}
     return Outcome({**counts, "skipped": len(source.skipped)}, details, sections, [destination])
 
 

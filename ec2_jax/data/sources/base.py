@@ -1,9 +1,10 @@
 """What every reader shares: the checks, and the turning of frames upright."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
-import itertools
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,17 +15,22 @@ import numpy as np
 
 from ec2_jax import files
 from ec2_jax.config import ReaderConfig
-from ec2_jax.data import limits
+from ec2_jax.data import limits, sentences
 from ec2_jax.data.episodes import Episode, Film, Frame
+from ec2_jax.data.sources import folders
 from ec2_jax.data.sources.keys import Keys
 from ec2_jax.data.video import as_frame
 from ec2_jax.errors import UserError
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
 
 class Episodes(Sequence[Episode]):
     """Episodes in source order, each read when asked for."""
 
     path: Path
+    # The names of the values of `actions` and `proprio`, where they are more than numbers.
+    columns: Mapping[str, list[str]]
 
     @abc.abstractmethod
     def _episode(self, index: int) -> Episode: ...
@@ -53,10 +59,17 @@ class Source(Episodes):
     def __init__(self, path: Path, config: ReaderConfig) -> None:
         self.path, self.config = path, config
         self.skipped: dict[str, str] = {}  # What was left out, and why.
+        self.notes: list[str] = []  # Where the files overruled the metadata.
         with files.reading(path):
             self.scan()
+        numbers = [self.number(index, entry) for index, entry in enumerate(self.entries)]
+        self.skipped |= {f"episode {n}": "reader.exclude names it" for n in numbers if n in config.exclude}
+        if unknown := [n for n in config.exclude if f"episode {n}" not in self.skipped]:
+            raise UserError(f"{path} has no episode {unknown[0]}. Remove it from reader.exclude.")
+        self.entries, self.numbers = self.kept(), [n for n in numbers if n not in config.exclude]
         if not self.entries:
-            raise UserError(f"{path} has no episodes to read. Skipped: {self.skipped or 'nothing'}.")
+            raise UserError(" ".join([f"{path} has no episodes to read.", *self._skipped_lines()]))
+        self.columns = {name: names for name, each in self.keys.selections.items() if (names := each.names())}
 
     @abc.abstractmethod
     def scan(self) -> None: ...
@@ -68,45 +81,88 @@ class Source(Episodes):
     def locate(self, entry: Any) -> str:
         """The file and row, as an error names them."""
 
+    def number(self, index: int, entry: Any) -> int:
+        """By which `reader.exclude` names an episode."""
+        return index
+
+    def kept(self) -> list[Any]:
+        """While scanning, the entries that `reader.exclude` will leave."""
+        excluded = set(self.config.exclude)
+        return [
+            entry for index, entry in enumerate(self.entries) if self.number(index, entry) not in excluded
+        ]
+
+    @contextlib.contextmanager
+    def excludable(self, number: int) -> Iterator[None]:
+        """Adds to an error the remedy that works for a dataset that was published with the fault."""
+        try:
+            yield
+        except UserError as error:
+            if "reader." in str(error):
+                raise
+            numbers = ",".join(map(str, sorted({*self.config.exclude, number})))
+            raise type(error)(f"{error} To go without this episode, set reader.exclude={numbers}") from None
+
+    def name_of(self, file: Path) -> str:
+        return Path(os.path.relpath(file, self.path if self.path.is_dir() else self.path.parent)).as_posix()
+
+    def refuse_split(self) -> None:
+        if self.config.split:
+            raise UserError(f"{self.path} has no splits. Leave reader.split unset.")
+
+    def skip_unread(self, folder: Path | None = None) -> None:
+        """Lists the files that are not among `files`, but refuses a table of labels that would be lost."""
+        if not (folder := folder or self.path).is_dir():
+            return
+        read, (present, passed_over) = set(self.files), folders.contents(folder)
+        for path in (each for each in (*present, *passed_over) if each not in read):
+            is_labels = path.stem.lower() in ("metadata", "labels") and path.suffix.lower() in _TABLES
+            if is_labels and not (self.keys.instruction or self.config.instruction or self.config.sentence):
+                raise UserError(
+                    f"{path} seems to hold labels, which are not read with the layout {self.layout}. "
+                    "Give the instruction as reader.sentence, or set reader.instruction to none."
+                )
+            self.skipped.setdefault(
+                self.name_of(path), passed_over.get(path, "nothing chosen is read from it")
+            )
+
     def __len__(self) -> int:
         return len(self.entries)
 
     def digest(self) -> str:
-        names = (
-            sorted({str(path.relative_to(self.path)) for path in self.files}) if self.path.is_dir() else []
-        )
+        names = sorted(set(map(self.name_of, self.files))) if self.path.is_dir() else []
         return files.digest_value([names, files.digest_files(set(self.files))])
 
     def describe(self) -> list[str]:
         """What was found and what was skipped, a line each."""
         lines = [f"{self.path}: {self.layout}, {len(self)} episodes."]
         lines += [
-            f"{role.capitalize()}: {', '.join(keys) or 'none'}." for role, keys in self.keys._asdict().items()
+            f"{role.capitalize()}: {', '.join(keys) or 'none'}." for role, keys in self.keys.by_role().items()
         ]
+        return [*lines, *self.notes, *self._skipped_lines()]
+
+    def _skipped_lines(self) -> Iterator[str]:
         for reason in dict.fromkeys(self.skipped.values()):
             names = [name for name, its_reason in self.skipped.items() if its_reason == reason]
             listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)
-            lines.append(f"Skipped {len(names)}, as {reason}: {listed}.")
-        return lines
+            yield f"Skipped {len(names)}, as {reason}: {listed}."
 
     def fullest(self) -> Episode:
         """An episode with actions and state, if any has them."""
         return self[0]
 
     def _episode(self, index: int) -> Episode:
-        where = self.locate(self.entries[index])
-        with files.reading(where):
-            episode = self.read(self.entries[index])
-        lengths = {len(table) for table in (episode.actions, episode.proprio) if table is not None}
-        limits.check_clip_length(max(lengths, default=0), where)
-        for text in episode.instructions:
-            if len(text.split()) > limits.SENTENCE_TOKENS:
-                raise UserError(
-                    f"{where} has a sentence of {len(text.split())} words. "
-                    f"Shorten it to {limits.SENTENCE_TOKENS} tokens."
-                )
+        where, number = self.locate(self.entries[index]), self.numbers[index]
+        with self.excludable(number):
+            with files.reading(where):
+                episode = self.read(self.entries[index])
+            lengths = {len(table) for table in (episode.actions, episode.proprio) if table is not None}
+            limits.check_clip_length(max(lengths, default=0), where)
+            for text in (*episode.instructions, episode.task):
+                sentences.check_length(text, where)
+        sentences.check_length(self.config.sentence, "reader.sentence")
         main, *others = (
-            (camera, functools.partial(self._checked, episode.view(camera), lengths, where))
+            (camera, functools.partial(self._checked, episode.view(camera), lengths, where, number))
             for camera in episode.cameras
         )
         return dataclasses.replace(
@@ -115,11 +171,13 @@ class Source(Episodes):
             fps=self.config.fps or episode.fps,
             images=main[1],
             other_cameras=dict(others),
+            actions=self.keys.selections["actions"].take(episode.actions, where),
+            proprio=self.keys.selections["proprio"].take(episode.proprio, where),
         )
 
-    def _checked(self, view: Episode, lengths: set[int], where: str) -> Iterator[Frame]:
+    def _checked(self, view: Episode, lengths: set[int], where: str, number: int) -> Iterator[Frame]:
         count, shape = 0, None
-        with files.reading(where, naming=True):
+        with self.excludable(number), files.reading(where, naming=True):
             for count, image in enumerate(view.stream(), start=1):
                 frame = np.rot90(as_frame(image), -self.config.rotate // 90)
                 limits.check_clip_length(count, view.camera)
@@ -136,19 +194,13 @@ class Source(Episodes):
                 )
 
 
-def episode_from(films: Mapping[str, Film], sentences: Iterable[str], **fields: Any) -> Episode:
+def episode_from(films: Mapping[str, Film], labels: Iterable[str], **fields: Any) -> Episode:
     """The first film is the main one. Blank and repeated sentences are dropped."""
     (camera, images), *others = films.items()
-    instructions = list(dict.fromkeys(filter(None, map(str.strip, sentences))))
+    instructions = list(dict.fromkeys(filter(None, map(str.strip, labels))))
     return Episode(
         images=images, instructions=instructions, camera=camera, other_cameras=dict(others), **fields
     )
-
-
-def in_turn(sentences: Iterable[str]) -> str:
-    """One sentence from a label per frame. Labels that change are steps of the task, not paraphrases."""
-    steps = [text for text, _ in itertools.groupby(filter(None, map(str.strip, sentences)))]
-    return ", then ".join(steps)
 
 
 def side_by_side(columns: Sequence[Any]) -> np.ndarray | None:
@@ -161,8 +213,9 @@ def side_by_side(columns: Sequence[Any]) -> np.ndarray | None:
 def file_within(root: Path, name: str, where: object) -> Path:
     """The file that a dataset's metadata names."""
     relative = PurePosixPath(name.replace("\\", "/"))
-    # The Hub's cache keeps a snapshot's files in a folder of blobs beside it.
-    homes = [root, *([root.parent.parent / "blobs"] if root.parent.name == "snapshots" else [])]
+    # The Hub's cache links a snapshot's files to its repository's blobs, and those to blobs that all share.
+    repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
+    homes = [root, *(home / "blobs" for each in repositories for home in (each, each.parent))]
     # Names typed in a spreadsheet and names on a Mac's disk can spell one accent differently.
     for spelling in (str(relative), *(unicodedata.normalize(form, str(relative)) for form in ("NFC", "NFD"))):
         path = root / spelling

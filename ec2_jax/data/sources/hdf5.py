@@ -1,18 +1,19 @@
 """What the HDF5 layouts share."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from ec2_jax import files
-from ec2_jax.data import limits
+from ec2_jax.data.sources.folders import listing
 from ec2_jax.errors import UserError
 
 SUFFIXES = (".hdf5", ".h5")
-_FRAMES_PER_READ = 32
+
+
+def files_of(path: Path) -> list[Path]:
+    return [each for each in (listing(path) if path.is_dir() else [path]) if each.suffix.lower() in SUFFIXES]
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -39,9 +40,12 @@ def member(group: h5py.Group, name: str) -> Any:
     return found
 
 
-def stream(frames: h5py.Dataset, count: int, *episode: int) -> Iterator[np.ndarray]:
-    """The first `count` frames, a few at a time. `episode` indexes a dataset that holds many."""
-    limits.check_frame_size(frames.shape[-3:], frames.name)
-    limits.check_clip_length(count, frames.name)
-    for first in range(0, count, _FRAMES_PER_READ):
-        yield from frames[*episode, first : min(first + _FRAMES_PER_READ, count)]
+def datasets(group: h5py.Group, depth: int = 3) -> dict[str, h5py.Dataset]:
+    """By their paths in `group`. The depth is bounded because a link can lead back up."""
+    found = {}
+    for name in group:
+        if isinstance(child := member(group, name), h5py.Dataset):
+            found[name] = child
+        elif isinstance(child, h5py.Group) and depth > 1:
+            found |= {f"{name}/{key}": each for key, each in datasets(child, depth - 1).items()}
+    return found

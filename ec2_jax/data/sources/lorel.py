@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.sources import hdf5, tables
+from ec2_jax.data.sources import arrays, hdf5, tables
 from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
+from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys
 from ec2_jax.errors import UserError
 
@@ -23,6 +24,7 @@ class Lorel(Source):
     entries: list[tuple[int, list[str]]]
 
     def scan(self) -> None:
+        self.refuse_split()
         folder = self.path if self.path.is_dir() else self.path.parent
         data = folder / "data.hdf5" if self.path.is_dir() else self.path
         self.files = [data, file_within(folder, "labels.csv", "LOReL's layout")]
@@ -39,16 +41,22 @@ class Lorel(Source):
         _check_order(labels)
 
         cameras = [f"camera_{number}" for number in range(self._frames.shape[-1] // 3)]
+        numbers = {
+            key: unlabelled(each.shape[2:])
+            for key, each in hdf5.datasets(self._group).items()
+            if key != "ims"
+        }
         self.keys = choose_keys(
             self.config,
             self.path,
             cameras=cameras,
             texts=labels.columns,
-            numbers=[name for name in self._group if name != "ims"],
+            numbers=numbers,
             camera=[cameras],
             instruction=[[_LABEL]],
             action=[["actions"]],
-            state=[["state"]],
+            # In simulation, the arm and its fingers are followed by two mugs, the faucet and the drawer.
+            state=[["state[0:9]"]] if len(numbers.get("state", ())) == 15 else (),
         )
         self.entries = []
         for number, row in enumerate(labels.rows):
@@ -60,6 +68,10 @@ class Lorel(Source):
                 self.skipped[f"episode {number}"] = "the label is idle or blank (see reader.keep_idle)"
             else:
                 self.entries.append((number, sentences))
+        self.skip_unread()
+
+    def number(self, index: int, entry: tuple[int, list[str]]) -> int:
+        return entry[0]
 
     def locate(self, entry: tuple[int, list[str]]) -> str:
         return f"{self.files[0]}, episode {entry[0]}"
@@ -71,7 +83,7 @@ class Lorel(Source):
             first = 3 * int(camera.removeprefix("camera_"))
             return (
                 frame[..., first : first + 3]
-                for frame in hdf5.stream(self._frames, self._frames.shape[1], number)
+                for frame in arrays.stream(self._frames, range(self._frames.shape[1]), number)
             )
 
         actions, proprio = (

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +14,14 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from tensorflow_datasets.proto import tf_example_pb2
 
+from ec2_jax import files
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
 from ec2_jax.data.feature_classes import check_feature_classes
-from ec2_jax.data.sources.base import Source, episode_from, file_within, in_turn, side_by_side
+from ec2_jax.data.sentences import in_turn
+from ec2_jax.data.sources import meanings, tfrecords
+from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
+from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError, check_choice
 
@@ -26,19 +31,18 @@ _SENTENCES = [
     ["language_instruction", "language_instruction_2", "language_instruction_3"],
     *([name] for name in ("language_instruction", "natural_language_instruction", "instruction")),
 ]
-# RT-1's and its relatives' dictionary, without the flag that ends an episode.
+# Of Open X-Embodiment's dictionaries, the parts that Octo takes.
 _ACTIONS = [
-    ["world_vector", "rotation_delta", last] for last in ("gripper_closedness_action", "open_gripper")
-]
-_STATES = [
-    [name]
-    for name in ("observation/state", "robot_state", "proprio", "joint_position", "effector_translation")
+    *(["world_vector", "rotation_delta", last] for last in ("gripper_closedness_action", "open_gripper")),
+    ["rel_actions_world"],
+    ["xyz_residual[0:3]", "axis_angle_residual[0:3]", "target_close[0:1]"],  # BC-Z's hold ten steps each.
 ]
 
 
 class _Entry(NamedTuple):
     shard: Path
     record: int
+    offset: int = 0  # In a TFRecord file.
 
 
 class Rlds(Source):
@@ -57,24 +61,16 @@ class Rlds(Source):
             f"split {other}": "reader.split chooses one split" for other in splits if other != name
         }
 
-        self._format, lengths = info.get("fileFormat", "tfrecord"), splits[name]["shardLengths"]
+        self._format = info.get("fileFormat", "tfrecord")
         check_choice(f"file format in {description}:", self._format, ("tfrecord", "array_record"))
-        self.files, self.entries = [description, file_within(folder, "features.json", "TFDS's layout")], []
-        for number, length in enumerate(lengths):
-            shard = (
-                splits[name]
-                .get("filepathTemplate", _TEMPLATE)
-                .format(
-                    DATASET=info["name"],
-                    SPLIT=name,
-                    FILEFORMAT=self._format,
-                    SHARD_X_OF_Y=f"{number:05}-of-{len(lengths):05}",
-                    SHARD_INDEX=f"{number:05}",
-                    NUM_SHARDS=f"{len(lengths):05}",
-                )
+        self.files = [description, file_within(folder, "features.json", "TFDS's layout")]
+        shards = self._shards(description, info["name"], splits[name])
+        self.files += shards
+        self.entries = [entry for shard in shards for entry in self._records(shard)]
+        if (counted := sum(map(int, splits[name].get("shardLengths", ())))) != len(self.entries):
+            self.notes.append(
+                f"{description.name} counts {counted} episodes, but the shards have {len(self)}."
             )
-            self.files.append(file_within(folder, shard, description))
-            self.entries += [_Entry(self.files[-1], record) for record in range(int(length))]
 
         check_feature_classes(folder)
         episode = tfds.features.FeatureConnector.from_config(str(folder))
@@ -83,28 +79,69 @@ class Rlds(Source):
         self._features = dict(
             sorted(_leaves(episode["steps"].feature), key=lambda pair: natural_order(pair[0]))
         )
-        cameras = [key for key, each in self._features.items() if _is_colour(key, each)]
+        cameras = [key for key, each in self._features.items() if _is_colour(each)]
         texts = [
             key
             for key, each in self._features.items()
             if each.np_dtype in (np.str_, np.object_) or key == _CODE_POINTS
         ]
+        numbers = {
+            key: _labels(self._features[key])
+            for key in sorted(self._features, key=_place_in_action)
+            if len(self._features[key].shape) < 3 and key not in texts
+        }
         self.keys = choose_keys(
             self.config,
             self.files[1],
             cameras=cameras,
             texts=texts,
-            numbers=[key for key, each in self._features.items() if len(each.shape) < 3 and key not in texts],
+            numbers=numbers,
             instruction=_SENTENCES,
-            action=[*_ACTIONS, ["action"]],
-            state=_STATES,
+            action=_ACTIONS,
+            unreadable=[key for key in self._features if key not in (*cameras, *texts, *numbers)],
         )
+        self.skip_unread()
+
+    def _shards(self, description: Path, dataset: str, split: dict[str, Any]) -> list[Path]:
+        """Those that are there: people take a few shards of a large dataset, and rename or rewrite them."""
+        folder, count = description.parent, len(split.get("shardLengths", ()))
+        names = [
+            split.get("filepathTemplate", _TEMPLATE).format(
+                DATASET=dataset,
+                SPLIT=split["name"],
+                FILEFORMAT=self._format,
+                SHARD_X_OF_Y=f"{number:05}-of-{count:05}",
+                SHARD_INDEX=f"{number:05}",
+                NUM_SHARDS=f"{count:05}",
+            )
+            for number in range(count)
+        ]
+        if there := [name for name in names if (folder / name).exists()]:
+            self.skipped |= dict.fromkeys(sorted({*names} - {*there}), "the shard is missing")
+        else:
+            shard = re.compile(rf"[^.].*-{re.escape(split['name'])}\.{self._format}-\d+-of-\d+")
+            there = sorted(path.name for path in folder.iterdir() if shard.fullmatch(path.name))
+        if not there:
+            raise UserError(
+                f"{folder} has no shard of the split {split['name']}. Restore them, or set reader.split."
+            )
+        return [file_within(folder, name, description) for name in there]
+
+    def _records(self, shard: Path) -> list[_Entry]:
+        if self._format == "tfrecord":
+            return [_Entry(shard, *each) for each in enumerate(tfrecords.offsets(shard))]
+        with files.reading(shard), _array_records(shard) as reader:
+            return [_Entry(shard, record) for record in range(reader.num_records())]
 
     def locate(self, entry: _Entry) -> str:
         return f"{entry.shard}, record {entry.record}"
 
     def read(self, entry: _Entry) -> Episode:
-        record = _tfrecord(entry) if self._format == "tfrecord" else _array_record(entry)
+        if self._format == "tfrecord":
+            record = tfrecords.read(entry.shard, entry.offset, entry.record)
+        else:
+            with _array_records(entry.shard) as reader:
+                (record,) = reader.read([entry.record])
         stored = tf_example_pb2.Example.FromString(record).features.feature
 
         def steps(key: str) -> Any:
@@ -144,8 +181,25 @@ def _leaves(feature: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, child
 
 
-def _is_colour(key: str, feature: Any) -> bool:
-    return feature.np_dtype == np.uint8 and feature.shape[2:] == (3,) and "depth" not in key
+def _is_colour(feature: Any) -> bool:
+    return feature.np_dtype == np.uint8 and feature.shape[2:] == (3,)
+
+
+def _place_in_action(key: str) -> int:
+    """A dictionary has no order. The usual one is translation, rotation, gripper."""
+    if not key.startswith("action"):
+        return 3
+    return 2 if meanings.is_gripper(key) else int(bool(re.search("rot|angle|orient|quat|rpy", key)))
+
+
+def _labels(feature: Any) -> list[str]:
+    """Blank but for the last, if a description that fits names it, as in "[6x pose, 1x terminate]"."""
+    labels, sentence = unlabelled(feature.shape), re.split(r"\]|\.\s", feature.doc.desc or "")[0]
+    counts, last = list(map(int, re.findall(r"(\d+)x", sentence))), re.split(",| and ", sentence)[-1]
+    counted = sum(counts) <= len(labels) and re.search(r"(?<!\d)1x", last)
+    if len(labels) > 1 and (counted or sentence.startswith(f"{len(labels)}-dimensional")):
+        labels[-1] = last.replace("1x", "").strip(" .")
+    return labels
 
 
 def _decode(content: bytes) -> Frame:
@@ -155,31 +209,8 @@ def _decode(content: bytes) -> Frame:
     return simplejpeg.decode_jpeg(content, fastdct=True)  # TensorFlow's choice, and so its very pixels.
 
 
-def _tfrecord(entry: _Entry) -> bytes:
-    status = entry.shard.stat()
-    places = _tfrecord_places(entry.shard, status.st_size, status.st_ctime_ns)
-    if entry.record >= len(places):
-        raise UserError(f"{entry.shard} is truncated before the end of record {entry.record}. Copy it again.")
-    start, length = places[entry.record]
-    with entry.shard.open("rb") as file:
-        file.seek(start)
-        return file.read(length)
-
-
-@functools.lru_cache(maxsize=8)
-def _tfrecord_places(shard: Path, size: int, changed: int) -> list[tuple[int, int]]:
-    """Where each whole record's content lies: after its length and a checksum, and before another."""
-    places = []
-    with shard.open("rb") as file:
-        while header := file.read(12):
-            start, length = file.tell(), int.from_bytes(header[:8], "little")
-            if start + length + 4 > size:
-                break
-            places.append((start, length))
-            file.seek(length + 4, 1)
-    return places
-
-
-def _array_record(entry: _Entry) -> bytes:
-    with contextlib.closing(ArrayRecordReader(str(entry.shard), "readahead_buffer_size:0")) as reader:
-        return reader.read([entry.record])[0]
+def _array_records(shard: Path) -> contextlib.closing[ArrayRecordReader]:
+    reader = ArrayRecordReader(str(shard), "readahead_buffer_size:0")
+    if not reader.ok():
+        raise UserError(f"{shard} is truncated or damaged. Copy it again, or remove it.")
+    return contextlib.closing(reader)

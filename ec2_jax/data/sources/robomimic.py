@@ -1,7 +1,8 @@
-"""robomimic's HDF5 layout, and LIBERO's use of it: one file, or a folder of them."""
+"""robomimic's HDF5 layout, and LIBERO's and Isaac Lab's uses of it: one file, or a folder of them."""
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,14 @@ import h5py
 import numpy as np
 
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.sources import hdf5
+from ec2_jax.data.sources import arrays, hdf5
 from ec2_jax.data.sources.base import Source, episode_from, side_by_side
+from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys, natural_order
-from ec2_jax.data.sources.videos import listing
 from ec2_jax.errors import check_choice
 
-# The robot's own state only: `states` and `obs/object` also say where the objects are.
-_STATE = [["robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos"], ["ee_states", "gripper_states"]]
+# OpenVLA's regenerated files keep these keys of LIBERO's, but none of its attributes.
+_LIBERO_KEYS = {"obs/agentview_rgb", "obs/ee_states", "obs/gripper_states", "robot_states"}
 _LIBERO_RATE = 20.0
 
 
@@ -26,37 +27,40 @@ class Robomimic(Source):
     entries: list[tuple[Path, str]]
 
     def scan(self) -> None:
-        present = listing(self.path) if self.path.is_dir() else [self.path]
-        self.files = [path for path in present if path.suffix.lower() in hdf5.SUFFIXES]
+        self.files = hdf5.files_of(self.path)
         self._opened = {path: hdf5.open_hdf5(path) for path in self.files}
         self.entries = [(path, name) for path in self.files for name in self._demonstrations(path)]
-        if not self.entries:
+        if not (kept := self.kept()):
             return
-        demo = self._demo(self.entries[0])
-        keys = [
-            *(name for name in demo if "obs" not in name),
-            *(f"obs/{name}" for name in demo.get("obs", ())),
-        ]
-        shapes: dict[str, tuple[int, ...]] = {
-            key: getattr(hdf5.member(demo, key), "shape", ()) for key in keys
+        found = {
+            key: each for key, each in hdf5.datasets(self._demo(kept[0])).items() if "next_obs/" not in key
         }
+        cameras = [key for key, each in found.items() if arrays.is_film(each)]
+        numbers = {key: unlabelled(each.shape[1:]) for key, each in found.items() if arrays.is_table(each)}
+        has_sentence = any(map(self._sentence, kept))
         self.keys = choose_keys(
             self.config,
-            self.entries[0][0],
-            cameras=[key for key, shape in shapes.items() if len(shape) == 4 and shape[-1] == 3],
-            texts=["language_instruction"],
-            numbers=[key for key, shape in shapes.items() if len(shape) in (1, 2)],
+            kept[0][0],
+            cameras=cameras,
+            texts=["language_instruction"] if has_sentence or self.config.instruction else (),
+            numbers=numbers,
+            unreadable=[key for key in found if key not in (*cameras, *numbers)],
             instruction=[["language_instruction"]],
             action=[["actions"]],
-            state=_STATE,
+            not_state=[key for key in numbers if not key.startswith("obs/")],  # `states` has the objects too.
         )
+        self.skip_unread()
 
     def _demonstrations(self, path: Path) -> list[str]:
         file = self._opened[path]
         names = list(hdf5.member(file, "data"))
         if split := self.config.split:
             check_choice(f"split in {path}:", split, list(file.get("mask", ())))
-            names = list(hdf5.member(file, f"mask/{split}").asstr())
+            masked = set(hdf5.member(file, f"mask/{split}").asstr())
+            for name in sorted(masked ^ set(names), key=natural_order):
+                reason = "the mask names it, but it is gone" if name in masked else "it is not in the mask"
+                self.skipped[f"{self.name_of(path)}/{name}"] = reason
+            names = [name for name in names if name in masked]
         return sorted(names, key=natural_order)
 
     def _demo(self, entry: tuple[Path, str]) -> h5py.Group:
@@ -65,41 +69,56 @@ class Robomimic(Source):
     def locate(self, entry: tuple[Path, str]) -> str:
         return f"{entry[0]}, {entry[1]}"
 
+    def _sentence(self, entry: tuple[Path, str]) -> str:
+        demo = self._demo(entry)
+        stated = _json(demo.parent.attrs, "problem_info").get("language_instruction")
+        if sentence := stated or _json(demo.attrs, "ep_meta").get("lang"):
+            return "".join(sentence).strip().strip('"')
+        named = re.fullmatch(r"(?:[A-Z_]+SCENE\d+_)?(.+)_demo", entry[0].stem)
+        return named[1].replace("_", " ") if named and _is_libero(demo) else ""
+
     def read(self, entry: tuple[Path, str]) -> Episode:
         demo = self._demo(entry)
-        about = demo.parent.attrs
-        # LIBERO saves each observation after its action, and as OpenGL drew it.
-        libero = "problem_info" in about
+        about, libero = demo.parent.attrs, _is_libero(demo)
+        # LIBERO saves frames as OpenGL drew them, and its own files have each observation after its action.
         upside_down = libero and "opengl" in str(about.get("macros_image_convention", "opengl"))
+        late = int("problem_info" in about)
 
         def film(key: str) -> Iterator[np.ndarray]:
             frames = hdf5.member(demo, key)
             return (
-                frame[::-1] if upside_down else frame for frame in hdf5.stream(frames, len(frames) - libero)
+                frame[::-1] if upside_down else frame
+                for frame in arrays.stream(frames, range(len(frames) - late))
             )
 
-        def columns(keys: list[str]) -> np.ndarray | None:
-            values = {key: hdf5.member(demo, key)[()] for key in keys}
-            return side_by_side(
-                [
-                    each[: len(each) - libero] if key.startswith("obs/") else each[libero:]
-                    for key, each in values.items()
-                ]
-            )
+        def column(key: str) -> np.ndarray:
+            values = arrays.read_rows(hdf5.member(demo, key))
+            return values[: len(values) - late] if key.startswith("obs/") else values[late:]
 
-        sentence = _json(about, "problem_info").get("language_instruction") or _json(
-            demo.attrs, "ep_meta"
-        ).get("lang")
-        rate = _json(about, "env_args").get("env_kwargs", {}).get("control_freq") or libero * _LIBERO_RATE
-        name = entry[0].relative_to(self.path).as_posix() if self.path.is_dir() else entry[0].name
+        actions, proprio = (
+            side_by_side(list(map(column, keys))) for keys in (self.keys.action, self.keys.state)
+        )
         return episode_from(
             {key: functools.partial(film, key) for key in self.keys.cameras},
-            ["".join(sentence or "").strip().strip('"')] if self.keys.instruction else [],
-            id=f"{name}/{entry[1]}",
-            fps=float(rate) or None,
-            actions=columns(self.keys.action),
-            proprio=columns(self.keys.state),
+            [self._sentence(entry)] if self.keys.instruction else [],
+            id=f"{self.name_of(entry[0])}/{entry[1]}",
+            fps=_rate(_json(about, "env_args")) or (_LIBERO_RATE if libero else None),
+            actions=actions,
+            proprio=proprio,
         )
+
+
+def _is_libero(demo: h5py.Group) -> bool:
+    return "problem_info" in demo.parent.attrs or all(key in demo for key in _LIBERO_KEYS)
+
+
+def _rate(environment: dict[str, Any]) -> float:
+    """As robosuite or Isaac Lab states it, or 0."""
+    simulation = environment.get("sim_args", {})
+    period = simulation.get("dt", 0) * simulation.get("decimation", 0)
+    return (
+        round(1 / period, 3) if period else float(environment.get("env_kwargs", {}).get("control_freq") or 0)
+    )
 
 
 def _json(attributes: h5py.AttributeManager, name: str) -> dict[str, Any]:
