@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import dataclasses
 import json
 import os
 import socket
@@ -106,3 +107,11 @@ def moving_square(index, length=12, shape=(32, 32), **fields):
         frame[row : row + 8, 2 * time : 2 * time + 8] = colour
     defaults = {"id": f"square-{index}", "fps": 10.0, "instructions": [f"slide square {index % 3}"]}
     return Episode(images=[encode_png(frame) for frame in frames], **{**defaults, **fields})
+
+
+def with_successes(evaluation, count):
+    """As if its first `count` episodes, and no others, had succeeded. Tests' short rollouts all fail."""
+    episodes = [
+        dataclasses.replace(each, success=index < count) for index, each in enumerate(evaluation.episodes)
+    ]
+    return dataclasses.replace(evaluation, episodes=episodes)

@@ -12,6 +12,8 @@ import pytest
 
 import ec2_jax
 from ec2_jax.config import DemonstrationConfig
+from ec2_jax.data.episodes import Episode, encode_png
+from ec2_jax.data.rlds import write_dataset
 from ec2_jax.data.video import encode_mp4
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
@@ -135,6 +137,39 @@ def test_a_control_loop_does_what_the_batched_evaluation_does_in_any_batch(polic
     assert np.abs(simulation.render().astype(int) - results[0].episodes[4].frames[4]).mean() < 0.1
 
 
+def sliding_bar(row, direction):
+    """Its first half is the same in both directions."""
+    frames = np.full((16, 32, 32, 3), 40, np.uint8)
+    for time, frame in enumerate(frames):
+        left = 12 + direction * 3 * max(0, time - 7) // 2
+        frame[8 + row : 24 + row, left : left + 8] = 250
+    return frames
+
+
+@pytest.mark.slow
+def test_an_unseen_video_decides_the_action_as_frames_and_as_a_file(demo, tmp_path):
+    shown = [
+        Episode(
+            f"{task} {row}",
+            10.0,
+            list(map(encode_png, sliding_bar(row, way))),
+            [task],
+            np.full((16, 1), way, np.float32),
+        )
+        for row in (0, 1, 3)
+        for task, way in (("go right", 1), ("go left", -1))
+    ]
+    write_dataset(tmp_path / "data", shown)
+    options = "--model", demo / "model", "--data", tmp_path / "data", "--config.instruction=video"
+    run_here("few_shot", tmp_path / "run", *options)
+    policy = ec2_jax.load_policy(tmp_path / "run/policy")
+    for direction in (1, -1):
+        (path := tmp_path / "instruction.mp4").write_bytes(encode_mp4(sliding_bar(2, direction), 10))
+        for video in (sliding_bar(2, direction), path):
+            policy.reset(video=video)
+            assert policy.act(shown[0].frame(0)) == pytest.approx([direction], abs=0.2)
+
+
 def test_reset_forgets_the_episode_and_takes_a_file_as_it_takes_frames(demo, episode, tmp_path):
     policy = ec2_jax.load_policy(demo / "policies/drawer-open/video")
     path = tmp_path / "instruction.mp4"
@@ -145,8 +180,9 @@ def test_reset_forgets_the_episode_and_takes_a_file_as_it_takes_frames(demo, epi
         policy.reset(video=video)
         return np.array([policy.act(episode.frame(t), episode.proprio[t]) for t in range(21)])
 
+    # Before the message too, since its four tokens are the same for many videos.
+    assert np.array_equal(*(policy.batched.instruction(None, video) for video in (path, decoded)))
     assert np.array_equal(actions(path), actions(decoded))
-    assert any(not np.array_equal(actions(path), actions(video)) for video in other_videos(decoded))
     assert np.abs(actions(path) - episode.actions[:21]).mean() < 0.25
 
 

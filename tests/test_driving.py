@@ -24,7 +24,12 @@ pytestmark = pytest.mark.xdist_group("driving")
 
 
 def test_the_grammar_has_the_papers_size():
-    assert len(grammar.WORDS) == 71 and grammar.sentence_count() > 600_000
+    # At a junction: 7 ways to say left, 7 right and 6 straight, at 15 places, in either order. There are
+    # 7 openings, 6 links and 7 endings. Three clauses may go without the opening and the ending.
+    clauses = (7 + 7 + 6) * 15 * 2
+    one_junction, all_three = 7 * clauses * 7, 8 * clauses * 6 * clauses * 6 * clauses * 8
+    assert grammar.sentence_count() == 3 * one_junction + all_three
+    assert (len(grammar.WORDS), round(grammar.sentence_count(), -9)) == (71, 498e9)  # As docs/lcil.md says.
     lengths = [
         sum(choose(len(each.split()) for each in slot) for slot in grammar.slots(route))
         for route in town.ROUTES

@@ -9,8 +9,9 @@ from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.examples import Demonstration, instruction_choices, make_examples
+from ec2_jax.stages import few_shot
 from ec2_jax.training.metrics import read_metrics
-from tests.support import moving_square, run_here
+from tests.support import assert_same_trees, moving_square, run_here, with_successes
 
 
 def card(modality="text", **head):
@@ -111,17 +112,29 @@ def test_prepared_demonstrations_give_the_policy_that_recorded_ones_do(demo, tmp
     assert heads[0].read_bytes() == heads[1].read_bytes()
 
 
-def test_the_papers_recipe_runs_from_pretraining_to_best_and_final_scores(demo, tmp_path):
+def test_the_papers_recipe_runs_from_pretraining_to_best_and_final_scores(demo, tmp_path, monkeypatch):
     options = {"preset": "paper_recipe,smoke"}
     summary = run_here("pretrain", tmp_path / "pretrain", **options)["summary"]
     assert summary["completion_emergent"] < summary["completion_repeat"]
-    online = ["--config.evaluate_every=250", "--config.evaluation.horizon=10", "--config.instruction=video"]
+    score, scored, successes = few_shot.score, [], iter([1, 3, 0, 2])
+
+    def rising_then_falling(policy, *arguments):
+        scored.append(jax.device_get(policy.variables["params"]["head"]))
+        return with_successes(score(policy, *arguments), next(successes))
+
+    monkeypatch.setattr(few_shot, "score", rising_then_falling)
+    online = ["evaluate_every=250", "fitting.steps=1000", "evaluation.horizon=3", "evaluation.episodes=4"]
+    online = [f"--config.{each}" for each in (*online, "instruction=video")]
     summary = run_here(
         "few_shot", tmp_path / "fit", "--model", tmp_path / "pretrain/model", *online, **options
     )["summary"]
     rows = read_metrics(tmp_path / "fit")
     assert rows[-1]["action_error"] < rows[0]["action_error"]
-    assert [row["step"] for row in rows if "success_rate" in row] == [250, 500]
-    assert summary["success_best"] == summary["success_final"] == 0  # Nothing is solved in ten steps.
+    rates = {row["step"]: row["success_rate"] for row in rows if "success_rate" in row}
+    assert rates == {250: 0.25, 500: 0.75, 750: 0, 1000: 0.5}
+    assert (summary["success_best"], summary["success_final"]) == (0.75, 0.5)
+    # Each score is of another checkpoint, and the exported one is the final one, not the best.
     head = ec2_jax.load_policy(tmp_path / "fit/policy").batched.variables["params"]["head"]
+    assert len({each["hidden0"]["kernel"].tobytes() for each in scored}) == 4
+    assert_same_trees(head, scored[-1])
     assert jax.tree.map(np.shape, head["hidden0"])["kernel"] == (32 + 4, 64)  # The GPT's output and proprio.

@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import numpy as np
@@ -16,7 +17,7 @@ from ec2_jax.stages.configs import SweepConfig
 from ec2_jax.stages.sweep_results import finished_cells
 from ec2_jax.training.metrics import read_metrics
 from tests import layouts
-from tests.support import read_results, run_here
+from tests.support import read_results, run_here, with_successes
 
 GRID = "--config.methods=ec2,lcil", "--config.counts=2,3", "--config.instructions=text"
 
@@ -120,13 +121,27 @@ def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tm
     assert "| faucet-together | 2 " in (tmp_path / "tables/following.md").read_text()
 
 
-def test_a_lorel_file_goes_to_the_tables_with_a_baseline_and_a_control(demo, tmp_path):
+def test_a_lorel_file_goes_to_the_tables_with_a_baseline_and_a_control(demo, tmp_path, monkeypatch):
     labels = ",Text Description\n" + "".join(f"{index},open drawer {index % 3}\n" for index in range(12))
     data = "--data", layouts.lorel(tmp_path / "lorel", labels, 12)
-    options = "--config.methods=bcz,proprio", "--config.evaluation.horizon=8", "--config.fitting.steps=20"
-    summary = run_here("sweep", tmp_path / "run", *data, *options)["summary"]
+    score, successes = sweep.score, {("bcz", "text"): 3, ("bcz", "video"): 2, ("proprio", "text"): 1}
+
+    def scored_apart(policy, *arguments):
+        count = successes.pop((policy.model.config.method, policy.card.modality))
+        return with_successes(score(policy, *arguments), count)
+
+    monkeypatch.setattr(sweep, "score", scored_apart)
+    options = "methods=bcz,proprio", "evaluation.horizon=3", "evaluation.episodes=4", "fitting.steps=20"
+    summary = run_here("sweep", tmp_path / "run", *data, *(f"--config.{each}" for each in options))["summary"]
     assert summary["finished"] == 3  # The control's policy is the same under both kinds of instruction.
-    assert summary["success_metaworld_2_video_proprio"] == summary["success_metaworld_2_video_bcz"] == 0
+    rates = {"text_bcz": 0.75, "video_bcz": 0.5, "text_proprio": 0.25, "video_proprio": 0.25}
+    assert {name: summary[f"success_metaworld_2_{name}"] for name in rates} == rates
+    with (tmp_path / "run/tables/table1.csv").open() as file:
+        column = {row["Instruction"]: row["BC-Z-loss"] for row in csv.DictReader(file)}
+    assert column == {"text": "75.0", "video": "50.0"}
+    # Tokens are bytes here, so this says that it was pre-trained on LOReL's sentences and no others.
+    vocabulary = ec2_jax.load_model(tmp_path / "run/models/0_bcz/model").method.vocabulary
+    assert set(vocabulary) == set(b"open drawer 012")
     assert "BC-Z-loss" in (tmp_path / "run/tables/table1.tex").read_text()
     with pytest.raises(UserError, match="no emergent language"):
         ec2_jax.load_model(tmp_path / "run/models/0_bcz/model").speak(np.zeros((2, 32, 32, 3), np.uint8))
