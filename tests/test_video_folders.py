@@ -143,6 +143,11 @@ def test_a_table_beside_a_video_gives_its_actions_and_state(tmp_path, header, ro
     assert shown.proprio.tolist() == [[2]] * 6
 
 
+def test_a_slice_of_a_column_with_a_name_of_its_own(tmp_path):
+    (video_folder(tmp_path, 1) / "take0.csv").write_text("command\n" + '"[1, 2, 3]"\n' * 6)
+    assert open_dataset(tmp_path, action="command[1:]")[0].actions.tolist() == [[2, 3]] * 6
+
+
 @pytest.mark.parametrize(
     "rows, message",
     [

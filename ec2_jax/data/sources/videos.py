@@ -12,7 +12,7 @@ from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.sources import folders, leftovers, tables
 from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
-from ec2_jax.data.sources.folders import listing as listing
+from ec2_jax.data.sources.columns import split_slice
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError
 
@@ -166,9 +166,8 @@ class VideoFolder(Source):
         return any(map(self._is_step_key, leftovers.headings(path, of_numbers=True)))
 
     def _is_step_key(self, column: str) -> bool:
-        return column.startswith(
-            tuple(map(str.lower, (*self.config.action, *self.config.state, *_STEP_KEYS)))
-        )
+        given = (split_slice(name)[0].lower() for name in (*self.config.action, *self.config.state))
+        return column.startswith((*given, *_STEP_KEYS))
 
     def _steps_of(self, clip: _Clip) -> Path | None:
         return next(filter(None, map(self._table_beside, clip.videos.values())), None)
