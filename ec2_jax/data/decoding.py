@@ -32,7 +32,7 @@ def _opened(path: Path) -> Iterator[av.VideoStream]:
             raise UserError(f"{path} has no video stream. Remove it from the dataset.")
         stream = container.streams.video[0]
         limits.check_frame_size((stream.cctx.height, stream.cctx.width), path)
-        stream.cctx.options = capped
+        stream.cctx.options = dict(capped)
         stream.cctx.thread_count = 1  # Episodes are what is spread over the cores.
         yield stream
 
@@ -71,7 +71,7 @@ def decode_video(path: Path) -> Iterator[Frame]:
         period = 1 / float(stream.guessed_rate or 1)
         first, end, count = None, 0.0, 0
         for count, frame in enumerate(_frames(stream, path), start=1):
-            time = count * period if frame.pts is None else frame.time
+            time = count * period if frame.time is None else frame.time
             first = time if first is None else first
             end = max(end, time - first + max(period, float(frame.duration * (frame.time_base or 0))))
             yield _upright(frame)
