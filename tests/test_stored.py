@@ -33,6 +33,25 @@ def test_a_stored_dataset_model_and_policy_give_what_they_gave():
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
 
 
+@pytest.mark.parametrize("version, modality", [(2, "text"), (3, "video")])
+def test_a_later_versions_policy_acts_as_it_did(version, modality):
+    """Each has two tasks, an adapted model and landmarks. Its actions are for version 1's episode."""
+    folder = VERSION_1.with_name(f"version{version}")
+    assert json.loads((folder / "policy/policy.json").read_text())["version"] == version
+    (episode,) = ec2_jax.open_dataset(VERSION_1 / "prepared/dataset")
+    policy = ec2_jax.load_policy(folder / "policy")
+    assert "landmarks" in policy.batched.variables
+    policy.reset(**{modality: episode.instructions[0] if modality == "text" else episode.frames})
+    actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]
+    np.testing.assert_allclose(actions, json.loads((folder / "expected.json").read_text())["actions"], atol=1e-3)
+
+
+def test_a_stored_driver_takes_the_path_that_it_took():
+    expected = json.loads((VERSION_1 / "journey.json").read_text())
+    journey = ec2_jax.load_driver(VERSION_1 / "driver").drive(expected["sentence"])
+    np.testing.assert_allclose(journey.path, expected["path"], atol=1e-2)
+
+
 def reopened(folder, version, settings):
     path = folder / "config.json"
     path.write_text(json.dumps({"format": "ec2_jax.config", "version": version, "config": settings}))
