@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import pkgutil
 import statistics
 import time
@@ -83,6 +84,7 @@ def difference(outputs: Mapping[str, Any], expected: Mapping[str, Any], toleranc
 
 
 def _serve(connection: Connection, path: str, case: Any) -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share a GPU's memory.
     entry: Entry = pkgutil.resolve_name(path)(case)
     connection.send(entry._replace(run=None, close=None))  # type: ignore[arg-type]
     with contextlib.suppress(EOFError):

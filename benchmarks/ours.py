@@ -23,7 +23,7 @@ from ec2_jax.methods.driving import Driver
 from ec2_jax.methods.game import draw
 from ec2_jax.methods.imitation import Imitation
 from ec2_jax.parallel import cores, map_ahead
-from ec2_jax.policy.backbone import Backbone
+from ec2_jax.policy.backbone import Backbone, block_size
 from ec2_jax.policy.examples import PROMPTS_PER_FRAME
 from ec2_jax.policy.model import build_method
 from ec2_jax.policy.sampling import ExampleSampler
@@ -62,6 +62,8 @@ def matmul_peak(_: Any) -> Entry:
 
 def training_step(settings: dict[str, Any]) -> Entry:
     mesh.offer_cores_as_devices()
+    if jax.default_backend() != "cpu":  # A step takes milliseconds there, so a round is a whole dispatch.
+        settings = settings | dict.fromkeys(("steps", "their_steps"), TrainingConfig().log_every)
     config = ModelConfig(method=settings["method"], size=settings["size"])
     sampler = synthetic.clip_sampler(config)
     # A long run's first steps, in which the channel is soft.
@@ -118,7 +120,7 @@ def policy_fit(settings: dict[str, Any]) -> Entry:
 
 
 def features(settings: dict[str, Any]) -> Entry:
-    backbone, frames = Backbone.pretrained(BackboneConfig()), synthetic.frames(128)
+    backbone, frames = Backbone.pretrained(BackboneConfig()), synthetic.frames(32 * block_size())
     run = functools.partial(backbone, frames)
     compile_seconds = seconds(run) - seconds(run)
     case = {"backbone": synthetic.flat(backbone.weights), "frames": frames}
@@ -176,7 +178,10 @@ def _steps(module: Any, sample: Callable[..., Any], config: TrainingConfig, cons
     program = compiled_advance().lower(
         module, config, run.placement, run.state, *run.arguments(range(config.log_every))
     )
-    flops = compiled.count(program.compile().as_text())["flops"] * run.placement.mesh.size / config.log_every
+    text = program.compile().as_text()
+    # On a GPU the matmuls are calls into libraries, which the program's text does not size.
+    counted = compiled.count(text)["flops"] if jax.default_backend() == "cpu" else 0
+    flops = counted * run.placement.mesh.size / config.log_every
     compile_seconds = time.perf_counter() - began
 
     variables, batch = jax.device_put(run.variables()), sample(np.random.default_rng(1), config.batch_size)

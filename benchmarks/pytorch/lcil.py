@@ -15,7 +15,7 @@ from ec2_jax.methods.driving import CENTRE, LONGEST_WAVE, SPREAD
 
 def _gru(weights: Weights, name: str, words: Tensor, hidden: Tensor) -> Tensor:
     """What `torch.nn.GRU` calls. Its gates are in our order; the 2 is our update gate's bias."""
-    shift = torch.tensor([0.0, 2.0, 0.0], device=DEVICE).repeat_interleave(hidden.shape[1])
+    shift = 2.0 * (torch.arange(3 * hidden.shape[1], device=DEVICE) // hidden.shape[1] == 1)
     own = [weights[f"{name}/{each}"] for each in ("input_gates/kernel", "recurrent", "input_gates/bias")]
     return torch.gru(
         words, hidden[None], [own[0].T, own[1].T, own[2], shift], True, 1, 0.0, True, False, True

@@ -13,7 +13,7 @@ from benchmarks.contest import Entry
 from benchmarks.pytorch.tuning import DEVICE, PLAIN, Variant, fastest, tensors
 from ec2_jax.models.resnet import IMAGENET_DEVIATION, IMAGENET_MEAN, pooling_matrix
 
-_BATCH = 16
+_BATCH = 16 if DEVICE.type == "cpu" else 256
 
 
 class Backbone(torch.nn.Module):

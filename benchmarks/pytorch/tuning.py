@@ -1,5 +1,6 @@
 """Finds PyTorch's fastest way to do a piece of work on this machine."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ import torch
 from benchmarks.contest import Entry, seconds
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+_CUDA = DEVICE.type == "cuda"
+torch.backends.cudnn.allow_tf32 = False  # While outputs are checked. `fastest` allows it.
 
 
 class Variant(NamedTuple):
@@ -36,6 +39,7 @@ def tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
 def fastest(build: Callable[[Variant], Callable[[], Any]], units: int, outputs: dict[str, Any]) -> Entry:
     """`build` returns one round of work, which must end by waiting for the device."""
     torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
     entries = []
     for variant in itertools.starmap(Variant, itertools.product(_precisions(), (False, True))):
         run = build(variant)
@@ -54,17 +58,23 @@ def training(case: dict[str, Any], build: Callable[..., Any], checked: Any, clip
     def rounds(variant: Variant) -> Callable[[], float]:
         weights = parameters()
         step_loss, leaves = build(weights, variant), list(weights.values())
-        optimiser = torch.optim.Adam(leaves, case["learning_rate"], fused=True)
+        optimiser = torch.optim.Adam(leaves, case["learning_rate"], fused=True, capturable=_CUDA)
+
+        def step() -> torch.Tensor:
+            with variant.autocast():
+                loss = step_loss(None)
+            optimiser.zero_grad()
+            loss.backward()
+            if clip:
+                torch.nn.utils.clip_grad_norm_(leaves, 1.0, foreach=True)
+            optimiser.step()
+            return loss.detach()
+
+        launch = functools.cache(lambda: _as_cuda_graph(step) if _CUDA else step)
 
         def run() -> float:
             for _ in range(case["steps"]):
-                with variant.autocast():
-                    loss = step_loss(None)
-                optimiser.zero_grad()
-                loss.backward()
-                if clip:
-                    torch.nn.utils.clip_grad_norm_(leaves, 1.0, foreach=True)
-                optimiser.step()
+                loss = launch()()
             return loss.item()
 
         return run
@@ -78,6 +88,23 @@ def training(case: dict[str, Any], build: Callable[..., Any], checked: Any, clip
     return fastest(rounds, case["steps"], {"loss": loss.item(), **norms})
 
 
+def _as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """One launch for a whole step. Otherwise the GPU would mostly wait for Python."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # Compiling and Adam's first allocations cannot be recorded.
+            step()
+    with torch.cuda.graph(graph, stream=stream):
+        loss = step()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return loss
+
+    return replay
+
+
 def _precisions() -> list[bool]:
     """Without the hardware, bfloat16 is emulated, and a trial of it could take an hour."""
 
@@ -85,4 +112,4 @@ def _precisions() -> list[bool]:
         square = torch.ones(384, 384, dtype=dtype, device=DEVICE)
         return min(seconds(lambda: (square @ square)[0, 0].item()) for _ in range(3))
 
-    return [False, True] if matmul(torch.bfloat16) < 1.5 * matmul(torch.float32) else [False]
+    return [False, True] if _CUDA or matmul(torch.bfloat16) < 1.5 * matmul(torch.float32) else [False]
