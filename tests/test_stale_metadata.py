@@ -98,6 +98,12 @@ def test_rows_stamped_by_a_clock_keep_their_own_frames_and_give_the_rate(v2, v3,
         assert episodes[0].fps == rate
 
 
+def test_videos_encoded_at_another_rate_still_give_each_row_its_frame(v2):
+    for path in v2.glob(f"videos/*/{FRONT}/*"):
+        layouts.write_video(path, frames(int(path.stem[-1])), fps=25)
+    assert_whole(open_dataset(v2))
+
+
 def test_rows_that_were_thinned_go_by_their_timestamps_if_those_fall_on_frames(v2):
     path = v2 / "data/chunk-000/0.parquet"
     pq.write_table(pq.read_table(path).take([1, 2, 5]), path)
@@ -152,6 +158,14 @@ def test_the_index_gives_the_sentence_of_rows_that_have_no_task(v2):
     rows = [{"episode_index": n, "length": 6, "tasks": [SENTENCES[n % 2]]} for n in range(3)]
     (v2 / "meta/episodes.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert_whole(open_dataset(v2))
+
+
+def test_a_column_of_labels_gives_the_steps_of_a_task(v2):
+    edit_features(v2, {"step": {"dtype": "string", "shape": [1]}})
+    edit_table(
+        v2 / "data/chunk-000/0.parquet", {"step": ["Take it.", "Take it.", None, "", "Drop it.", "Drop it."]}
+    )
+    assert open_dataset(v2, instruction="step")[0].instructions == ["Take it, then Drop it."]
 
 
 def test_an_episode_that_lost_some_files_is_refused_and_one_that_lost_all_is_skipped(v2):

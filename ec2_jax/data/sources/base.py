@@ -58,6 +58,7 @@ class Source(Episodes):
 
     def __init__(self, path: Path, config: ReaderConfig) -> None:
         self.path, self.config = path, config
+        self._folder = path if path.is_dir() else path.parent
         self.skipped: dict[str, str] = {}  # What was left out, and why.
         self.notes: list[str] = []  # Where the files overruled the metadata.
         with files.reading(path):
@@ -104,17 +105,17 @@ class Source(Episodes):
             raise type(error)(f"{error} To go without this episode, set reader.exclude={numbers}") from None
 
     def name_of(self, file: Path) -> str:
-        return Path(os.path.relpath(file, self.path if self.path.is_dir() else self.path.parent)).as_posix()
+        return os.path.relpath(file, self._folder).replace(os.sep, "/")
 
     def refuse_split(self) -> None:
         if self.config.split:
             raise UserError(f"{self.path} has no splits. Leave reader.split unset.")
 
-    def skip_unread(self, folder: Path | None = None) -> None:
+    def skip_unread(self, contents: folders.Contents | None = None) -> None:
         """Lists the files that are not among `files`, but refuses a table of labels that would be lost."""
-        if not (folder := folder or self.path).is_dir():
+        if not (contents or self.path.is_dir()):
             return
-        read, (present, passed_over) = set(self.files), folders.contents(folder)
+        read, (present, passed_over) = set(self.files), contents or folders.contents(self.path)
         for path in (each for each in (*present, *passed_over) if each not in read):
             is_labels = path.stem.lower() in ("metadata", "labels") and path.suffix.lower() in _TABLES
             if is_labels and not (self.keys.instruction or self.config.instruction or self.config.sentence):
@@ -210,16 +211,20 @@ def side_by_side(columns: Sequence[Any]) -> np.ndarray | None:
     return np.hstack([np.asarray(each, np.float32).reshape(len(each), -1) for each in columns])
 
 
+def _homes(root: Path) -> tuple[str, ...]:
+    # The Hub's cache links a snapshot's files to its repository's blobs, and those to blobs that all share.
+    repositories = [Path(*root.parts[:place]) for place, part in enumerate(root.parts) if part == "snapshots"]
+    homes = [root, *(home / "blobs" for each in repositories for home in (each, each.parent))]
+    return tuple(str(home.resolve()).rstrip(os.sep) + os.sep for home in homes)
+
+
 def file_within(root: Path, name: str, where: object) -> Path:
     """The file that a dataset's metadata names."""
     relative = PurePosixPath(name.replace("\\", "/"))
-    # The Hub's cache links a snapshot's files to its repository's blobs, and those to blobs that all share.
-    repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
-    homes = [root, *(home / "blobs" for each in repositories for home in (each, each.parent))]
     # Names typed in a spreadsheet and names on a Mac's disk can spell one accent differently.
     for spelling in (str(relative), *(unicodedata.normalize(form, str(relative)) for form in ("NFC", "NFD"))):
         path = root / spelling
-        inside = any(path.resolve().is_relative_to(home.resolve()) for home in homes)
+        inside = f"{path.resolve()}{os.sep}".startswith(_homes(root))
         if re.match(r"\w:[/\\]|\w+://", name) or not inside:
             raise UserError(
                 f"{where} names {name!r}, which is outside {root}. "

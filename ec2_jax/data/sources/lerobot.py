@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ec2_jax import files
-from ec2_jax.data import limits
+from ec2_jax.data import decoding, limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
 from ec2_jax.data.sentences import in_turn
 from ec2_jax.data.sources import timing
@@ -50,6 +50,7 @@ class LeRobot(Source):
         self._choose_keys(features, first)
         self._filmed = [key for key in self.keys.cameras if key in filmed]
         self._places = {key: index.places(key) for key in self._filmed}
+        self._rates: dict[str, float] = {}  # Of each camera's first video to be read.
         self._check_count()
         self._take_split()
         self._check_files()
@@ -64,7 +65,7 @@ class LeRobot(Source):
                 f"{self.name_of(moved[0][1])} stands for {moved[0][0]}."
             )
         self._fps = self._rate(next(iter(self.kept()), first))
-        self.skip_unread()
+        self.skip_unread(index.contents)
 
     def _choose_keys(self, features: dict[str, Any], first: Entry) -> None:
         assert first.table
@@ -197,6 +198,12 @@ class LeRobot(Source):
                 f"{entry.where} or another row puts two episodes at the same time in {path}. "
                 f"Mend videos/{key}/file_index or from_timestamp."
             )
+        # As LeRobot itself writes them, and so with no need to open each video twice.
+        is_nominal = np.abs(stamps * self._fps - np.arange(len(stamps))).max() < 0.01
+        if key not in self._rates:
+            self._rates[key] = timing.header(path).rate
+        if is_nominal and not self._index.shares_files and self._rates[key] == self._fps:
+            return decoding.decode_moments(path, stamps, 0.5 / self._fps)
         return timing.paired_frames(path, start, stamps, place)
 
     def _embedded(self, entry: Entry, key: str) -> Iterator[Frame]:
@@ -258,9 +265,12 @@ _LOCK = threading.Lock()
 
 @functools.lru_cache(maxsize=8)  # In version 3.0, many episodes share a file of about 100 MB.
 def _table(path: Path, modified: int, columns: tuple[str, ...]) -> pa.Table:
-    schema = pq.read_schema(path)
-    if lacking := [name for name in columns if name not in schema.names]:
-        raise UserError(f"{path} has no column {lacking[0]}, unlike the first episode's table.")
-    texts = [name for name in columns if schema.field(name).type in (pa.string(), pa.large_string())]
-    with pq.ParquetFile(path, read_dictionary=texts) as file:
-        return file.read(list(columns))
+    with pq.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        if lacking := [name for name in columns if name not in schema.names]:
+            raise UserError(f"{path} has no column {lacking[0]}, unlike the first episode's table.")
+        texts = [name for name in columns if schema.field(name).type in (pa.string(), pa.large_string())]
+        if not texts:
+            return file.read(list(columns))
+    # A label that every row repeats is then held once.
+    return pq.read_table(path, columns=list(columns), read_dictionary=texts, partitioning=None)

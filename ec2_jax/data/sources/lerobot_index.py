@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from ec2_jax import files
 from ec2_jax.data.sources import tables
 from ec2_jax.data.sources.base import file_within
-from ec2_jax.data.sources.folders import listing
+from ec2_jax.data.sources.folders import contents
 from ec2_jax.errors import UserError
 
 
@@ -43,7 +43,8 @@ class Index:
     def __init__(self, root: Path, info: Mapping[str, Any], cameras: Sequence[str]) -> None:
         """`cameras` are those kept as video."""
         self._root, self._info, self._cameras = root, info, cameras
-        self._present = listing(root)
+        self.contents = contents(root)
+        self._present = self.contents.files
         self._known = set(self._present)
         self._found: dict[str, Path | None] = {}
         self.files: list[Path] = []

@@ -12,7 +12,7 @@ from zarr.errors import ChunkNotFoundError
 from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Episode, Film
 from ec2_jax.data.sentences import in_turn
-from ec2_jax.data.sources import arrays, buffers, timing
+from ec2_jax.data.sources import arrays, buffers, folders, timing
 from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by_side
 from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import Choices, choose_keys, natural_order
@@ -66,7 +66,7 @@ class ReplayBuffer(Source):
         if self.entries and "timestamp" in numbers:
             self._rate = timing.clock_rate(arrays.read_rows(self._arrays["timestamp"], self.entries[0][1]))
         self.files += [path for number, _ in self.kept() for path in self._videos_of(number).values()]
-        self.skip_unread(buffer.parent if self._videos else None)
+        self.skip_unread(folders.contents(buffer.parent) if self._videos else None)
 
     def _states(self, numbers: Mapping[str, list[str]]) -> Choices:
         """A simulator's `state` often holds the objects too, and nothing in a buffer names its values."""

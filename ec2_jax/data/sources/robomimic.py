@@ -18,7 +18,7 @@ from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import check_choice
 
 # OpenVLA's regenerated files keep these keys of LIBERO's, but none of its attributes.
-_LIBERO_KEYS = {"obs/agentview_rgb", "obs/ee_states", "obs/gripper_states", "robot_states"}
+_LIBERO_KEYS = ("robot_states", "obs/agentview_rgb", "obs/ee_states", "obs/gripper_states")
 _LIBERO_RATE = 20.0
 
 
@@ -37,7 +37,9 @@ class Robomimic(Source):
         }
         cameras = [key for key, each in found.items() if arrays.is_film(each)]
         numbers = {key: unlabelled(each.shape[1:]) for key, each in found.items() if arrays.is_table(each)}
-        has_sentence = any(map(self._sentence, kept))
+        has_sentence = any(map(self._sentence, dict(kept).items())) or any(
+            "ep_meta" in self._opened[path][f"data/{name}"].attrs for path, name in kept
+        )
         self.keys = choose_keys(
             self.config,
             kept[0][0],
@@ -75,11 +77,12 @@ class Robomimic(Source):
         if sentence := stated or _json(demo.attrs, "ep_meta").get("lang"):
             return "".join(sentence).strip().strip('"')
         named = re.fullmatch(r"(?:[A-Z_]+SCENE\d+_)?(.+)_demo", entry[0].stem)
-        return named[1].replace("_", " ") if named and _is_libero(demo) else ""
+        return named[1].replace("_", " ") if named and _is_libero(demo, demo.parent.attrs) else ""
 
     def read(self, entry: tuple[Path, str]) -> Episode:
         demo = self._demo(entry)
-        about, libero = demo.parent.attrs, _is_libero(demo)
+        about = demo.parent.attrs
+        libero = _is_libero(demo, about)
         # LIBERO saves frames as OpenGL drew them, and its own files have each observation after its action.
         upside_down = libero and "opengl" in str(about.get("macros_image_convention", "opengl"))
         late = int("problem_info" in about)
@@ -108,8 +111,8 @@ class Robomimic(Source):
         )
 
 
-def _is_libero(demo: h5py.Group) -> bool:
-    return "problem_info" in demo.parent.attrs or all(key in demo for key in _LIBERO_KEYS)
+def _is_libero(demo: h5py.Group, about: h5py.AttributeManager) -> bool:
+    return "problem_info" in about or all(key in demo for key in _LIBERO_KEYS)
 
 
 def _rate(environment: dict[str, Any]) -> float:
