@@ -62,7 +62,7 @@ def _centre(angles: np.ndarray, period: float) -> float:
     """Opposite the widest gap between them."""
     ordered = np.sort(_signed(angles, period))
     gaps = np.diff(ordered, append=ordered[0] + period)
-    return _signed(ordered[gaps.argmax()] + (gaps.max() + period) / 2, period)
+    return float(_signed(ordered[gaps.argmax()] + (gaps.max() + period) / 2, period))
 
 
 def _signed(values: np.ndarray, period: float) -> np.ndarray:
