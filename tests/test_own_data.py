@@ -173,7 +173,11 @@ def test_the_how_to_page(tmp_path, monkeypatch):
     page = (ROOT / "docs/own-robot.md").read_text()
     small = {
         "prepare": ["--config.image_size=32"],
-        "few_shot": ["--config.policy.chunk=1", "--config.demonstrations.count=10"],
+        "few_shot": [
+            *("--config.policy.chunk=1", "--config.demonstrations.count=10"),
+            # As recipes.md advises where the frames change other than by the robot.
+            *("--config.policy.frame_scale=0.5", "--config.policy.view_noise=0.3"),
+        ],
     }
     for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "").splitlines():
         _, command, *arguments = shlex.split(line)
