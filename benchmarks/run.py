@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from benchmarks.contest import contest
 from benchmarks.record import Record, Row, arguments, print_table
 
-_TOLERANCE = 5e-3
+TOLERANCE = 5e-3
 _ROUND = {"micro": 1600, "mini": 512, "base": 128}  # Clips in one timed round: a few seconds.
 # Our fewest steps in one. A dispatch maps its scratch memory afresh, and training spreads that over 25.
 _DISPATCH = 6
@@ -80,7 +80,7 @@ def main() -> None:
     options = parser.parse_args()
     record = Record(options.output)
     rows = {
-        name: record.row(name, contest, stage.contenders, stage.settings, stage.rounds, _TOLERANCE)
+        name: record.row(name, contest, stage.contenders, stage.settings, stage.rounds, TOLERANCE)
         for name, stage in STAGES.items()
         if name == _PEAK or re.search(options.only, name)
     }

@@ -85,7 +85,7 @@ def test_the_controller_follows_each_route_and_is_judged_to_follow_no_other():
 
 
 def test_word_losses_ignore_padding():
-    ids, logits = np.array([[0, 1, -1]]), np.log([[[0.5], [0.9], [0.1]], [[0.5], [0.1], [0.9]]])
+    ids, logits = np.array([[0, 1, -1]]), np.log([[[0.5, 0.5], [0.9, 0.1], [0.1, 0.9]]])
     assert reconstruction_loss(logits, ids) == pytest.approx(-np.log(0.5 * 0.1) / 2)
     assert skip_gram_loss(np.log([[0.2, 0.8], [0.4, 0.6]]), ids, 2) == pytest.approx(-np.log(0.8 * 0.4) / 2)
 

@@ -8,16 +8,15 @@ import optax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jax.test_util import check_grads
 
 from ec2_jax.config import SIZES, BackboneConfig
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.methods.game import draw
-from ec2_jax.models import winograd
-from ec2_jax.models.affine import Affine, Dense
 from ec2_jax.models.channel import GREEDY, Channel
 from ec2_jax.models.gpt import GPT
 from ec2_jax.models.gru import gru
+from ec2_jax.models.kernels import recurrence, winograd
+from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.prompts import TextPrompt
 from ec2_jax.policy.backbone import Backbone
 from tests.support import TINY, random_batch
@@ -63,9 +62,9 @@ def test_gpt_cannot_see_the_future(gpt):
 def test_gpt_with_a_cache_equals_one_pass(gpt):
     module, x = gpt
     valid = RNG.random((3, 6)) < 0.7
-    cache, pieces = module.empty_cache(3, 6), []
+    cache, pieces = None, []
     for first, last in [(0, 3), (3, 4), (4, 6)]:
-        piece, cache = module(x[:, first:last], valid[:, first:last], cache, first)
+        piece, cache = module(x[:, first:last], valid[:, first:last], cache)
         pieces.append(piece)
     close(np.concatenate(pieces, 1)[valid], module(x, valid)[0][valid])
 
@@ -77,22 +76,13 @@ def test_sizes_are_the_papers(size, millions):
 
 
 @pytest.mark.parametrize("channel", [GREEDY, gumbel_channel(KEY, (4, 3, 12), 2.0, False)])
-def test_cached_speaking_and_its_gradient_equal_running_the_whole_prefix_for_each_token(channel):
+def test_the_speaking_kernel_and_its_gradient_equal_the_plain_speakers(channel):
     method, variables = ec2()
     clips, weights = random_batch().clips, RNG.normal(size=(4, 3, 12))
 
     def plain(method):
         speaker = method.speaker
-        video, (readout, embedding) = (
-            speaker.encoder(clips).reshape(4, 3, -1),
-            (speaker.readout(), speaker.embedding()),
-        )
-        inputs, logits, previous = [], [], 0
-        for position in range(3):
-            inputs.append(previous + video[:, position] + speaker.positions[position])
-            logits.append(4 * (speaker.gpt(jnp.stack(inputs, 1))[0][:, -1] @ readout.kernel + readout.bias))
-            previous = channel(logits[-1], position) @ embedding.kernel
-        return jnp.stack(logits, 1)
+        return speaker.decode(speaker.encoder(clips).reshape(4, 3, -1) + speaker.positions, channel).logits
 
     def outputs(speak):
         def loss(params):
@@ -108,7 +98,6 @@ def test_the_linear_layers_own_gradients_equal_jaxs():
     x, kernel, bias = RNG.normal(size=(5, 3, 4)), RNG.normal(size=(5, 7)), RNG.normal(size=7)
     forms = (
         lambda x, kernel, bias: x.T @ kernel + bias,
-        lambda x, kernel, bias: Affine(kernel, bias)(x).T,
         lambda x, kernel, bias: Dense(7).apply({"params": {"kernel": kernel, "bias": bias}}, x.T),
     )
     plain, *ours = (
@@ -118,13 +107,17 @@ def test_the_linear_layers_own_gradients_equal_jaxs():
         jax.tree.map(close, gradients, plain)
 
 
-def test_padding_leaves_a_grus_state_alone_and_its_gradient_is_right():
-    recurrent, hidden, gates = (
-        0.5 * RNG.normal(size=s).astype(np.float32) for s in ((3, 9), (3, 2), (9, 5, 2))
+def test_padding_leaves_a_grus_state_alone_and_its_kernel_equals_the_plain_form():
+    inputs = recurrent, start, gates = [
+        RNG.normal(size=s).astype(np.float32) for s in ((3, 9), (2, 3), (2, 5, 9))
+    ]
+    valid = np.arange(5) < np.array([[5], [3]])
+    close(gru(*inputs, valid)[1, -1], gru(recurrent, start, gates[:, :3], valid[:, :3])[1, -1])
+    plain, kernel = (
+        jax.jit(jax.value_and_grad(lambda x, form=form: jnp.sin(form(*x, valid)).sum()))(inputs)
+        for form in (gru, recurrence.gru)
     )
-    valid = np.arange(5)[:, None] < [5, 3]
-    close(gru(recurrent, hidden, gates, valid)[0][:, 1], gru(recurrent, hidden, gates[:, :3])[0][:, 1])
-    check_grads(jax.jit(lambda *a: gru(*a, valid)), (recurrent, hidden, gates), 1, ["rev"], eps=1e-2)
+    jax.tree.map(close, kernel, plain)
 
 
 @settings(max_examples=5)

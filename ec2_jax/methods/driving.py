@@ -12,8 +12,8 @@ from ec2_jax.config import DriverConfig
 from ec2_jax.driving import grammar, town
 from ec2_jax.driving.demonstrations import Commands, Lessons
 from ec2_jax.methods.base import Metrics
-from ec2_jax.models.affine import Dense
 from ec2_jax.models.autoencoder import Decoder, Reader, Reading
+from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.objectives.words import reconstruction_loss, skip_gram_loss
 
 METHODS = {"bc": "BC", "cil": "CIL", "elcil": "EL-CIL", "lcil": "L-CIL"}

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ec2_jax.models.affine import AffineWeights
-from ec2_jax.models.gru import gru
+from ec2_jax.models.kernels import recurrence
+from ec2_jax.models.kernels.matmuls import Dense
 
 
 class Reading(NamedTuple):
@@ -26,11 +26,11 @@ class Reader(nn.Module):
         valid: Bool[Array, "batch token"],
         start: Float[Array, "batch dim"] | None = None,
     ) -> Reading:
-        gates = AffineWeights(words.shape[-1], 3 * self.width, name="input_gates")()(words.T)
+        gates = Dense(3 * self.width, name="input_gates")(words)
         recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (self.width, 3 * self.width))
-        hidden = jnp.zeros((self.width, len(words))) if start is None else start.T
-        last, states = gru(recurrent, hidden, gates, valid.T)
-        return Reading(last.T, states.transpose(2, 0, 1), valid)
+        start = jnp.zeros((len(words), self.width)) if start is None else start
+        states = recurrence.gru(recurrent, start, gates, valid)
+        return Reading(states[:, -1], states, valid)
 
 
 class Decoder(nn.Module):
@@ -41,8 +41,8 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(
         self, context: Float[Array, "batch dim"], words: Float[Array, "batch token word"]
-    ) -> Float[Array, "vocab token batch"]:
+    ) -> Float[Array, "batch token vocab"]:
         before = jnp.pad(words[:, :-1], ((0, 0), (1, 0), (0, 0)))
         width = context.shape[1]
         states = Reader(width, name="reader")(before, jnp.ones(words.shape[:2], bool), context).states
-        return AffineWeights(width, self.vocabulary, name="readout")()(states.T)
+        return Dense(self.vocabulary, name="readout")(states)

@@ -24,7 +24,7 @@ class Captioner(nn.Module):
 
     def __call__(
         self, clips: Float[Array, "batch time latent"], rows: Rows
-    ) -> Float[Array, "vocab token batch"]:
+    ) -> Float[Array, "batch token vocab"]:
         return self.decoder(jnp.tanh(self.encoder(clips)), self.words[rows])
 
     def targets(self, rows: Rows) -> Rows:
@@ -40,7 +40,7 @@ class Captioner(nn.Module):
 
         def extend(position: Array, rows: Array) -> Array:
             logits = jnp.asarray(decoder.apply(variables, context, self.words[rows]))
-            return rows.at[:, position].set(logits[:, position].argmax(0))
+            return rows.at[:, position].set(logits[:, position].argmax(-1))
 
         rows = jax.lax.fori_loop(0, _LENGTH, extend, jnp.zeros((len(clips), _LENGTH), jnp.int32))
         return jnp.where(jnp.cumsum(rows == self.vocabulary, axis=1) > 0, self.vocabulary, rows)

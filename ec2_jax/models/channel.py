@@ -24,7 +24,7 @@ class Channel(NamedTuple):
     straight_through: Bool[Array, ""] | bool
 
     def __call__(
-        self, logits: Float[Array, "*axes vocab"], position: Int[Array, ""] | slice = slice(None)
+        self, logits: Float[Array, "*axes vocab"], position: Int[Array, ""] | int | slice = slice(None)
     ) -> Float[Array, "*axes vocab"]:
         """Takes a whole message's logits, or those at one `position`."""
         return self.choose(logits if self.noise is None else logits + self.noise[:, position], axis=-1)

@@ -38,10 +38,7 @@ class Completer(nn.Module):
         return self.readout(self.gpt(x, valid, outputs=query_positions.shape[1])[0])
 
     def read_prompt(self, prompt: Prompt) -> Cache:
-        """Runs the prompt once, and leaves room behind it for `next_feature`."""
-        batch, length = prompt.valid.shape
-        cache = self.gpt.empty_cache(batch, length + self.config.visible_frames + 1)
-        return self.gpt(prompt.embeddings, prompt.valid, cache)[1]
+        return self.gpt(prompt.embeddings, prompt.valid)[1]
 
     def next_feature(
         self, cache: Cache, frames: Float[Array, "batch visible latent"], valid: Bool[Array, "batch visible"]
@@ -50,7 +47,7 @@ class Completer(nn.Module):
         batch, visible = valid.shape
         positions = jnp.broadcast_to(jnp.arange(visible + 1), (batch, visible + 1))
         x, valid = self._embed(frames, valid, positions[:, :-1], positions[:, -1:])
-        return self.gpt(x, valid, cache, offset=cache.valid.shape[1] - x.shape[1], outputs=1)[0][:, 0]
+        return self.gpt(x, valid, cache, outputs=1)[0][:, 0]
 
     def _embed(
         self, frames: Array, valid: Array, frame_positions: Array, query_positions: Array

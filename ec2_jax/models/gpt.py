@@ -1,95 +1,23 @@
 """The one GPT: a pre-norm causal transformer (Radford et al., 2019) over embedded inputs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from ec2_jax.models.affine import AffineWeights
+from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.layers import small_normal
 
-Layer = Any  # A `Norm`, an `Affine`, or what `decode` puts in place of one.
-# A layer's keys and values. Inside the GPT the batch is the last axis; `models.affine` says why.
-Memory = tuple[Float[Array, "head depth slot batch"], Float[Array, "head depth slot batch"]]
+Memory = Float[Array, "batch 2 head slot depth"]  # A layer's keys and values.
 
 
 class Cache(NamedTuple):
-    """Each layer's keys and values, and which slots may be attended to."""
+    """What the GPT has read so far."""
 
-    keys: tuple[Float[Array, "batch head depth slot"], ...]
-    values: tuple[Float[Array, "batch head depth slot"], ...]
+    memories: tuple[Memory, ...]
     valid: Bool[Array, "batch slot"]
-
-
-class Norm(NamedTuple):
-    scale: Float[Array, "dim 1 #batch"]
-    bias: Float[Array, "dim 1 #batch"]
-
-    def __call__(self, x: Float[Array, "dim time batch"]) -> Float[Array, "dim time batch"]:
-        return jax.nn.standardize(x, axis=0, epsilon=1e-6) * self.scale + self.bias
-
-
-class Block(NamedTuple):
-    norm1: Layer
-    qkv: Layer
-    merge: Layer
-    norm2: Layer
-    expand: Layer
-    contract: Layer
-
-    def __call__(
-        self,
-        x: Float[Array, "dim time batch"],
-        memory: Memory,
-        visible: Bool[Array, "time slot #batch"],
-        offset: int | Int[Array, ""],
-        outputs: int,
-    ) -> tuple[Float[Array, "dim output batch"], Memory]:
-        heads, depth = memory[0].shape[:2]
-        query, *fresh = jnp.unstack(self.qkv(self.norm1(x)).reshape(3, heads, depth, *x.shape[1:]))
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis=2)
-            for old, new in zip(memory, fresh, strict=True)
-        )
-        x, query, visible = x[:, -outputs:], query[:, :, -outputs:], visible[-outputs:]
-        x += self.merge(_attend(query / depth**0.5, keys, values, visible).reshape(x.shape))
-        return x + self.contract(nn.gelu(self.expand(self.norm2(x)))), (keys, values)
-
-
-def _attend(query: Array, keys: Array, values: Array, visible: Array) -> Array:
-    # Finite, so that a padded input with nothing to see gives no NaN.
-    if query.shape[2] == 1:  # As matmuls, these would be too small to pay for their calls.
-        scores = (query[:, :, :, None] * keys[:, :, None]).sum(1)
-        weights = jax.nn.softmax(jnp.where(visible, scores, -1e30), axis=2)
-        return (weights[:, None] * values[:, :, None]).sum(3)
-    scores = jnp.einsum("hdtb,hdsb->bhts", query, keys)
-    weights = jax.nn.softmax(jnp.where(visible.transpose(2, 0, 1)[:, None], scores, -1e30))
-    return jnp.einsum("bhts,hdsb->hdtb", weights, values)
-
-
-class Network(NamedTuple):
-    """The GPT's weights as a function, for use inside a scan."""
-
-    blocks: tuple[Block, ...]
-    norm: Layer
-
-    def __call__(
-        self,
-        x: Float[Array, "dim time batch"],
-        memories: tuple[Memory, ...],
-        valid: Bool[Array, "slot #batch"],
-        offset: int | Int[Array, ""],
-        outputs: int = 0,
-    ) -> tuple[Float[Array, "dim output batch"], tuple[Memory, ...]]:
-        causal = jnp.arange(len(valid)) <= offset + jnp.arange(x.shape[1])[:, None]
-        written = []
-        for block, memory in zip(self.blocks, memories, strict=True):
-            wanted = outputs if block is self.blocks[-1] else 0
-            x, memory = block(x, memory, valid & causal[..., None], offset, wanted)
-            written.append(memory)
-        return self.norm(x), tuple(written)
 
 
 class GPT(nn.Module):
@@ -99,66 +27,58 @@ class GPT(nn.Module):
     heads: int
     width: int
 
-    @nn.nowrap
-    def empty_cache(self, batch: int, slots: int) -> Cache:
-        zeros = (jnp.zeros((batch, self.heads, self.width // self.heads, slots)),) * self.layers
-        return Cache(zeros, zeros, jnp.zeros((batch, slots), bool))
-
     @nn.compact
-    def network(self) -> Network:
-        blocks = (_BlockWeights(self.layers, self.width, name=f"block{i}")() for i in range(self.layers))
-        return Network(tuple(blocks), _NormWeights(self.width, name="norm")())
-
     def __call__(
         self,
         x: Float[Array, "batch time dim"],
         valid: Bool[Array, "batch time"] | None = None,
         cache: Cache | None = None,
-        offset: int | Int[Array, ""] = 0,
         outputs: int = 0,
     ) -> tuple[Float[Array, "batch output dim"], Cache]:
-        """Writes `x` into the cache from slot `offset`. Each input sees the valid slots up to its own.
+        """Reads `x` after what is in the cache. Each input sees the valid ones up to itself.
 
         With `outputs`, only that many of the last positions are finished and returned.
         """
         batch, time, _ = x.shape
-        cache = cache or self.empty_cache(batch, time)
         valid = jnp.ones((batch, time), bool) if valid is None else valid
-        valid = jax.lax.dynamic_update_slice_in_dim(cache.valid, valid, offset, axis=1)
-        hidden, written = self.network()(x.T, memories(cache), valid.T, offset, outputs)
-        keys, values = zip(*jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), written), strict=True)
-        return hidden.T, Cache(keys, values, valid)
+        valid = jnp.concatenate([cache.valid, valid], axis=1) if cache else valid
+        slots = valid.shape[1]
+        visible = valid[:, None] & jnp.tri(time, slots, slots - time, dtype=bool)
+
+        memories = []
+        for layer in range(self.layers):
+            block = Block(self.layers, self.heads, name=f"block{layer}")
+            wanted = outputs if layer == self.layers - 1 else 0
+            x, memory = block(x, cache.memories[layer] if cache else None, visible, wanted)
+            memories.append(memory)
+        return nn.LayerNorm(name="norm")(x), Cache(tuple(memories), valid)
 
 
-def memories(cache: Cache) -> tuple[Memory, ...]:
-    pairs: Any = tuple(zip(cache.keys, cache.values, strict=True))
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), pairs)
-
-
-class _NormWeights(nn.Module):
-    width: int
-
-    @nn.compact
-    def __call__(self) -> Norm:
-        scale = self.param("scale", nn.initializers.ones, (self.width,))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        return Norm(scale[:, None, None], bias[:, None, None])
-
-
-class _BlockWeights(nn.Module):
+class Block(nn.Module):
     layers: int
-    width: int
+    heads: int
 
     @nn.compact
-    def __call__(self) -> Block:
-        width = self.width
+    def __call__(
+        self,
+        x: Float[Array, "batch time dim"],
+        past: Memory | None,
+        visible: Bool[Array, "batch time slot"],
+        outputs: int,
+    ) -> tuple[Float[Array, "batch output dim"], Memory]:
+        batch, time, width = x.shape
         # GPT-2's scaling keeps the residual stream's size independent of depth.
         residual_init = nn.initializers.normal(0.02 / (2 * self.layers) ** 0.5)
-        return Block(
-            _NormWeights(width, name="norm1")(),
-            AffineWeights(width, 3 * width, small_normal, name="qkv")(),
-            AffineWeights(width, width, residual_init, name="merge")(),
-            _NormWeights(width, name="norm2")(),
-            AffineWeights(width, 4 * width, small_normal, name="expand")(),
-            AffineWeights(4 * width, width, residual_init, name="contract")(),
-        )
+
+        qkv = Dense(3 * width, kernel_init=small_normal, name="qkv")(nn.LayerNorm(name="norm1")(x))
+        qkv = qkv.reshape(batch, time, 3, self.heads, -1).transpose(0, 2, 3, 1, 4)
+        memory = qkv[:, 1:] if past is None else jnp.concatenate([past, qkv[:, 1:]], axis=3)
+        x, queries, visible = x[:, -outputs:], qkv[:, 0, :, -outputs:], visible[:, None, -outputs:]
+
+        scores = queries @ memory[:, 0].mT / queries.shape[-1] ** 0.5
+        # Finite, so that a padded input with nothing to see gives no NaN.
+        attended = jax.nn.softmax(jnp.where(visible, scores, -1e30)) @ memory[:, 1]
+        x += Dense(width, kernel_init=residual_init, name="merge")(attended.swapaxes(1, 2).reshape(x.shape))
+
+        hidden = Dense(4 * width, kernel_init=small_normal, name="expand")(nn.LayerNorm(name="norm2")(x))
+        return x + Dense(width, kernel_init=residual_init, name="contract")(nn.gelu(hidden)), memory

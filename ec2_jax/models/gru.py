@@ -1,31 +1,30 @@
-"""The gated recurrent unit (Cho et al., 2014), with features first as in `models.affine`."""
-
-from typing import Any
+"""The gated recurrent unit (Cho et al., 2014)."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ec2_jax.models.affine import Affine
-from ec2_jax.models.decoding import decode
-
 
 def gru(
     recurrent: Float[Array, "dim 3*dim"],
-    hidden: Float[Array, "dim batch"],
-    gates: Float[Array, "3*dim time batch"],
-    valid: Bool[Array, "time batch"] | None = None,
-) -> tuple[Float[Array, "dim batch"], Float[Array, "time dim batch"]]:
-    """The last state and every state. `gates` are the projected inputs. Padding leaves the state alone."""
+    start: Float[Array, "batch dim"],
+    gates: Float[Array, "batch time 3*dim"],
+    valid: Bool[Array, "batch time"],
+) -> Float[Array, "batch time dim"]:
+    """Every state. `gates` are the projected inputs. Padding leaves the state alone."""
 
-    def step(layer: Any, hidden: Array, memory: None, inputs: tuple[Array, Array | None]) -> Any:
+    def step(hidden: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         gates, valid = inputs
-        x_reset, x_update, x_new = jnp.split(gates, 3)
-        h_reset, h_update, h_new = jnp.split(layer(hidden[:, None])[:, 0], 3)
-        update = jax.nn.sigmoid(x_update + h_update + 2)  # Starts out remembering the first tokens.
-        update = update if valid is None else jnp.where(valid, update, 1)
-        hidden = update * hidden + (1 - update) * jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
-        return hidden, memory, hidden
+        hidden = cell(hidden, gates, hidden @ recurrent, valid[:, None], axis=1)
+        return hidden, hidden
 
-    layer = Affine(recurrent, jnp.zeros(len(gates)))
-    return decode(step, layer, hidden, None, (gates.swapaxes(0, 1), valid), hidden.shape[1])
+    return jax.lax.scan(step, start, (gates.swapaxes(0, 1), valid.T))[1].swapaxes(0, 1)
+
+
+def cell(hidden: Array, from_input: Array, from_hidden: Array, valid: Array, axis: int) -> Array:
+    """The next state, with the features along `axis`."""
+    x_reset, x_update, x_new = jnp.split(from_input, 3, axis)
+    h_reset, h_update, h_new = jnp.split(from_hidden, 3, axis)
+    # The 2 starts it out remembering the first tokens.
+    update = jnp.where(valid, jax.nn.sigmoid(x_update + h_update + 2), 1)
+    return update * hidden + (1 - update) * jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ec2_jax.config import PolicyConfig
-from ec2_jax.models.affine import Dense
+from ec2_jax.models.kernels.matmuls import Dense
 
 
 class Gaussian(NamedTuple):

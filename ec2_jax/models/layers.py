@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from ec2_jax.models.affine import Dense
+from ec2_jax.models.kernels.matmuls import Dense
 
 small_normal = nn.initializers.normal(0.02)
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ec2_jax.config import SIZES, ModelConfig
-from ec2_jax.models.affine import AffineWeights
 from ec2_jax.models.gpt import GPT
-from ec2_jax.models.gru import gru
+from ec2_jax.models.kernels import recurrence
+from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.layers import ClipEncoder, small_normal
 
 
@@ -30,12 +30,11 @@ class Listener(nn.Module):
         return heard / width**0.5, seen / width**0.5
 
 
-def _embed(symbols: Float[Array, "batch token vocab"], width: int) -> Float[Array, "dim token batch"]:
+def _embed(symbols: Float[Array, "batch token vocab"], width: int) -> Float[Array, "batch token dim"]:
     # Small weights times a gain: each row is seldom used, and must move far when it is.
-    table = AffineWeights(
-        symbols.shape[-1], width, nn.initializers.normal(0.1), use_bias=False, name="embedding"
+    return 10 * Dense(width, use_bias=False, kernel_init=nn.initializers.normal(0.1), name="embedding")(
+        symbols
     )
-    return 10 * table()(symbols.T)
 
 
 class GRUListener(Listener):
@@ -44,9 +43,10 @@ class GRUListener(Listener):
     def read(self, symbols: Float[Array, "batch token vocab"]) -> Float[Array, "batch hidden"]:
         width = self.config.width
         # Every token's input projection in one matmul, outside the recurrence.
-        gates = AffineWeights(width, 3 * width, name="input_gates")()(_embed(symbols, width))
+        gates = Dense(3 * width, name="input_gates")(_embed(symbols, width))
         recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (width, 3 * width))
-        return gru(recurrent, jnp.zeros((width, len(symbols))), gates)[0].T
+        start, valid = jnp.zeros((len(symbols), width)), jnp.ones(symbols.shape[:2], bool)
+        return recurrence.gru(recurrent, start, gates, valid)[:, -1]
 
 
 class GPTListener(Listener):
@@ -55,5 +55,5 @@ class GPTListener(Listener):
     def read(self, symbols: Float[Array, "batch token vocab"]) -> Float[Array, "batch hidden"]:
         width = self.config.width
         positions = self.param("positions", small_normal, (symbols.shape[1], width))
-        hidden, _ = GPT(*SIZES[self.config.size], name="gpt")(0.1 * _embed(symbols, width).T + positions)
+        hidden, _ = GPT(*SIZES[self.config.size], name="gpt")(0.1 * _embed(symbols, width) + positions)
         return hidden[:, -1]

@@ -1,16 +1,13 @@
 """Speakers: a clip in, a message out (the paper's equation 1)."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ec2_jax.config import ModelConfig
-from ec2_jax.models.affine import AffineWeights
 from ec2_jax.models.channel import Channel, Message
-from ec2_jax.models.decoding import decode
-from ec2_jax.models.gpt import GPT, memories
+from ec2_jax.models.gpt import GPT
+from ec2_jax.models.kernels import speaking
 from ec2_jax.models.layers import ClipEncoder
 
 _LOGIT_SCALE = 4.0  # Logits of unit size would start out drowned in the channel's noise.
@@ -36,32 +33,29 @@ class GPTSpeaker(Speaker):
     def setup(self) -> None:
         config = self.config
         self.encoder = ClipEncoder(config.width, config.message_length * config.width)
-        self.embedding = AffineWeights(
-            config.vocab_size, config.width, nn.initializers.normal(0.3), use_bias=False
-        )
-        self.readout = AffineWeights(config.width, config.vocab_size)
+        self.embedding = nn.Dense(config.width, use_bias=False, kernel_init=nn.initializers.normal(0.3))
+        self.readout = nn.Dense(config.vocab_size)
         self.positions = self.param(
             "positions", nn.initializers.normal(0.3), (config.message_length, config.width)
         )
 
     def __call__(self, clips: Float[Array, "batch time latent"], channel: Channel) -> Message:
-        batch, length = len(clips), self.config.message_length
-        video = (self.encoder(clips).reshape(batch, length, -1) + self.positions).transpose(1, 2, 0)
-        noise = None if channel.noise is None else channel.noise.transpose(1, 2, 0)
-        valid = jnp.ones((length, 1), bool)
+        video = self.encoder(clips).reshape(len(clips), self.config.message_length, -1) + self.positions
+        if not self.has_variable("params", "readout"):
+            self.decode(video[:, :1], channel)  # Makes the weights.
+        params = self.variables["params"]
+        return speaking.speak(self.gpt, params["readout"], params["embedding"], _LOGIT_SCALE, video, channel)
 
-        def speak(layers: Any, previous: Array, memory: Any, inputs: Any) -> Any:
-            (gpt, readout, embedding), (position, seen, noise) = layers, inputs
-            hidden, memory = gpt(previous + seen[:, None], memory, valid, position)
-            logits = _LOGIT_SCALE * readout(hidden)[:, 0]
-            symbol = channel.choose(logits if noise is None else logits + noise, axis=0)
-            return embedding(symbol[:, None]), memory, (logits, symbol)
-
-        layers = self.gpt.network(), self.readout(), self.embedding()
+    def decode(self, video: Float[Array, "batch token dim"], channel: Channel) -> Message:
+        """The model itself. `speaking.speak` computes the same message faster."""
         # No symbol precedes the first position, whose embedding is the paper's [CLS].
-        start = jnp.zeros((self.config.width, 1, batch)), memories(self.gpt.empty_cache(batch, length))
-        _, spoken = decode(speak, layers, *start, (jnp.arange(length), video, noise), batch)
-        return Message(*(each.transpose(2, 0, 1) for each in spoken))
+        previous, cache, logits, symbols = jnp.zeros(()), None, [], []
+        for position in range(video.shape[1]):
+            hidden, cache = self.gpt((previous + video[:, position])[:, None], cache=cache)
+            logits.append(_LOGIT_SCALE * self.readout(hidden[:, 0]))
+            symbols.append(channel(logits[-1], position))
+            previous = self.embedding(symbols[-1])
+        return Message(jnp.stack(logits, 1), jnp.stack(symbols, 1))
 
 
 class FirstFrameSpeaker(GPTSpeaker):

@@ -6,13 +6,11 @@ from jaxtyping import Array, Float, Int
 
 
 def reconstruction_loss(
-    logits: Float[Array, "vocab token batch"], ids: Int[Array, "batch token"]
+    logits: Float[Array, "batch token vocab"], ids: Int[Array, "batch token"]
 ) -> Float[Array, ""]:
     """Cross-entropy per word; 0 if there are none."""
-    right = jnp.where(jnp.arange(len(logits))[:, None, None] == ids.T, logits, 0).sum(0)
-    return jnp.where(ids.T >= 0, jax.nn.logsumexp(logits, 0) - right, 0).sum() / jnp.maximum(
-        (ids >= 0).sum(), 1
-    )
+    right = jax.nn.one_hot(ids, logits.shape[-1]) * jax.nn.log_softmax(logits)
+    return -right.sum() / jnp.maximum((ids >= 0).sum(), 1)
 
 
 def skip_gram_loss(

@@ -31,7 +31,7 @@ _FEATURE_CODE = (
     "data/features.py",
     "data/video.py",
     "models/resnet.py",
-    "models/winograd.py",
+    "models/kernels/winograd.py",
     "policy/backbone.py",
 )
 _INSTRUCTION_VIDEOS = 5

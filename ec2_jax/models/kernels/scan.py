@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ec2_jax.models.affine import Affine, operand, times, weight_gradients
+from ec2_jax.models.kernels.matmuls import Affine, operand, times, weight_gradients
 
 # (layers, carry, memory, input) -> (carry, memory, output)
 Step = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 
 
-def decode(step: Step, layers: Any, carry: Any, memory: Any, inputs: Any, batch: int) -> tuple[Any, Any]:
+def scan(step: Step, layers: Any, carry: Any, memory: Any, inputs: Any, batch: int) -> tuple[Any, Any]:
     """Scans `step` over `inputs`. Returns the last carry and the stacked outputs.
 
     `layers` is a tree of weights, and `step` calls each `Affine` in it once, on one position. The
@@ -35,7 +35,7 @@ def decode(step: Step, layers: Any, carry: Any, memory: Any, inputs: Any, batch:
         own = others | {place: functools.partial(apply, place) for place in affines}
         return step(jax.tree.unflatten(structure, [own[place] for place in range(len(parts))]), *arguments)
 
-    return _decode(run, affines, others, carry, memory, inputs)
+    return _scan(run, affines, others, carry, memory, inputs)
 
 
 def _forward(run: Any, affines: dict[int, Affine], others: Any, carry: Any, memory: Any, inputs: Any) -> Any:
@@ -92,8 +92,8 @@ def _backward(run: Any, saved: Any, gradients: Any) -> Any:
     return d_affines, d_others, d_carry, d_memory, d_inputs
 
 
-_decode = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0,))
-_decode.defvjp(_forward, _backward)
+_scan = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0,))
+_scan.defvjp(_forward, _backward)
 
 # A product that is already known. Its gradient goes on to `x`, and is also reported as the product's own.
 _known = jax.custom_vjp(lambda kernel, x, product: product)

@@ -1,0 +1,1 @@
+"""Faster ways to compute what the models define. `benchmarks.kernels` times each against its plain form."""
