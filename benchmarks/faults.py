@@ -16,9 +16,9 @@ from typing import Any
 import psutil
 
 from benchmarks.record import Record, Row, arguments, print_table
-from ec2_jax import files
-from ec2_jax.cache import cache_root
-from ec2_jax.parallel import cores, map_ahead
+from ec2_jax.runtime.parallel import cores, map_ahead
+from ec2_jax.storage import files
+from ec2_jax.storage.cache import cache_root
 
 _COMMANDS = {
     "prepare": ["--config.corpus.clips_per_task=12"],

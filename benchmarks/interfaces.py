@@ -19,7 +19,7 @@ from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.config import ModelConfig, TrainingConfig
 from ec2_jax.data.video import encode_mp4
 from ec2_jax.policy.model import build_method
-from ec2_jax.training import mesh
+from ec2_jax.runtime import mesh
 from ec2_jax.training.loop import Run
 
 _TASK = "door-open"  # Nothing was tuned on it.

@@ -30,7 +30,7 @@ def _replacements() -> dict[str, tuple[str, Callable[..., Any]]]:
         "speaking": ("ec2_jax.models.kernels.speaking.speak", _plain_speak),
         "matmuls": ("ec2_jax.models.kernels.matmuls.rows_times", lambda x, kernel: x @ kernel),
         "recurrence": ("ec2_jax.models.kernels.recurrence.gru", gru),
-        "winograd": ("ec2_jax.models.resnet.for_cpu", lambda weights: weights),
+        "winograd": ("ec2_jax.backbones.resnet.for_cpu", lambda weights: weights),
     }
 
 

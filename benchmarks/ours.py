@@ -15,20 +15,21 @@ import numpy as np
 import ec2_jax
 from benchmarks import compiled, synthetic
 from benchmarks.contest import Entry, seconds
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.cli import load_config
 from ec2_jax.config import BackboneConfig, ModelConfig, TrainingConfig
-from ec2_jax.driving import grammar, town
-from ec2_jax.driving.demonstrations import Demonstrations
-from ec2_jax.methods.driving import Driver
+from ec2_jax.heads.imitation import Imitation
+from ec2_jax.imitation.examples import PROMPTS_PER_FRAME
+from ec2_jax.imitation.sampling import ExampleSampler
+from ec2_jax.lcil import grammar, town
+from ec2_jax.lcil.demonstrations import Demonstrations
+from ec2_jax.lcil.methods import Driver
 from ec2_jax.methods.game import draw
-from ec2_jax.methods.imitation import Imitation
-from ec2_jax.parallel import cores, map_ahead
-from ec2_jax.policy.backbone import Backbone, block_size
-from ec2_jax.policy.examples import PROMPTS_PER_FRAME
 from ec2_jax.policy.model import build_method
-from ec2_jax.policy.sampling import ExampleSampler
 from ec2_jax.policy.streaming import Policy
-from ec2_jax.training import mesh
+from ec2_jax.runtime import mesh
+from ec2_jax.runtime.blocks import block_size
+from ec2_jax.runtime.parallel import cores, map_ahead
 from ec2_jax.training.loop import Run, train
 from ec2_jax.training.steps import compiled_advance, precision
 
@@ -120,7 +121,7 @@ def policy_fit(settings: dict[str, Any]) -> Entry:
 
 
 def features(settings: dict[str, Any]) -> Entry:
-    backbone, frames = Backbone.pretrained(BackboneConfig()), synthetic.frames(32 * block_size())
+    backbone, frames = Encoder.pretrained(BackboneConfig()), synthetic.frames(32 * block_size())
     run = functools.partial(backbone, frames)
     compile_seconds = seconds(run) - seconds(run)
     case = {"backbone": synthetic.flat(backbone.weights), "frames": frames}

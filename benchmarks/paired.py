@@ -9,18 +9,17 @@ from benchmarks.record import Row
 from ec2_jax.config import EngineName
 from ec2_jax.envs.engine import Engine, Observation, Slots
 from ec2_jax.envs.engines import open_engine
-from ec2_jax.envs.rollout import roll_out, select_episodes
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
+from ec2_jax.evaluation.rollout import roll_out, select_episodes
 from ec2_jax.policy.core import BatchedPolicy
 
 
-class Audited:
+class Audited(Engine):
     """An engine whose states are mirrored in simulations here, after each call of `step`."""
 
     def __init__(self, engine: Engine, blind: bool) -> None:
         self._engine, self._blind = engine, blind
-        self.positions = engine.positions
 
     def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
         self._engine.reset(setup, starts)
@@ -39,12 +38,15 @@ class Audited:
             self.overlaps[slot] = max(self.overlaps[slot], depth)
         return solved
 
+    def positions(self, slots: Slots) -> np.ndarray:
+        return self._engine.positions(slots)
+
     def observe(self, slots: Slots) -> Observation:
         return (slots, slots) if self._blind else self._engine.observe(slots)
 
 
 def play(
-    actor: BatchedPolicy | str, setup: Setup, engine: EngineName, episodes: int, seed: int, horizon: int = 0
+    actor: BatchedPolicy | str, setup: Any, engine: EngineName, episodes: int, seed: int, horizon: int = 0
 ) -> Row:
     """`actor` is a policy, `expert`, `idle` or `random`."""
     starts = [Start(Purpose.EVALUATION, seed, index) for index in range(episodes)]

@@ -12,8 +12,8 @@ from ec2_jax.config import EngineName
 from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
 from ec2_jax.envs.setup import Setup
 from ec2_jax.envs.tasks import TEST_TASKS
+from ec2_jax.evaluation.setups import own_setup
 from ec2_jax.policy.export import import_policy
-from ec2_jax.stages.scoring import own_setup
 
 _HEADER = (
     *("Task", "Expert", "Same outcome", "Policy", "Same outcome", "Nothing", "Random"),

@@ -19,7 +19,7 @@ import scipy.ndimage
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.data.episodes import encode_png
 from ec2_jax.data.video import encode_mp4, shrink
-from ec2_jax.parallel import cores
+from ec2_jax.runtime.parallel import cores
 
 _FOLDERS = [(300, 20, (192, 256)), (3000, 20, (192, 256)), (20, 300, (720, 1280))]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files
+from ec2_jax.storage import files
 
 Row = dict[str, Any]
 _LIBRARIES = ("jax", "mujoco", "torch")

@@ -14,8 +14,8 @@ from ec2_jax.cli import load_config
 from ec2_jax.data.video import encode_mp4
 from ec2_jax.envs.sentences import all_sentences
 from ec2_jax.envs.tasks import TEST_TASKS
+from ec2_jax.evaluation.scoring import MismatchWarning
 from ec2_jax.stages import few_shot, prepare
-from ec2_jax.stages.scoring import MismatchWarning
 
 _EPISODES = 20
 

@@ -12,7 +12,7 @@ from benchmarks import compiled, synthetic
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.config import SIZES, ModelConfig, TrainingConfig
 from ec2_jax.policy.model import build_method
-from ec2_jax.training.mesh import Placement
+from ec2_jax.runtime.mesh import Placement
 from ec2_jax.training.steps import compiled_advance, initial_state
 
 _CONFIG = ModelConfig(size="base", latent_dim=256)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import BackboneConfig, ModelConfig, PolicyConfig, TrainingConfig
 from ec2_jax.data.batches import ClipSampler
 from ec2_jax.data.features import Clip, Whitening
@@ -13,8 +14,7 @@ from ec2_jax.data.tokenizer import named_tokenizer
 from ec2_jax.envs.sentences import all_sentences
 from ec2_jax.envs.setup import simulator_versions
 from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
-from ec2_jax.methods.imitation import Examples, Imitation, Inputs, statistics
-from ec2_jax.policy.backbone import Backbone
+from ec2_jax.heads.imitation import Examples, Imitation, Inputs, statistics
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.model import Model, build_method
 from ec2_jax.training.steps import initial_state
@@ -69,7 +69,7 @@ def policy(chunk: int) -> BatchedPolicy:
     whitening = Whitening(
         np.zeros(1152, np.float32), rng.standard_normal((1152, config.latent_dim), np.float32) / 30
     )
-    backbone, tokenizer = Backbone.pretrained(BackboneConfig()), named_tokenizer(config.tokenizer)
+    backbone, tokenizer = Encoder.pretrained(BackboneConfig()), named_tokenizer(config.tokenizer)
     model = Model(method, variables(method, {}, sampler.sample(rng, 4)), backbone, whitening, tokenizer)
     suite = TASKS[TASK].suite
     card = Card("text", suite.control_rate, (128, 128, 3), 4, 4, "left", 10, simulator_versions(suite), head)

@@ -3,26 +3,29 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ec2_jax.envs.gym.registry import register_tasks
 from ec2_jax.errors import UserError
 
 if TYPE_CHECKING:
     from ec2_jax.data.opening import open_dataset
-    from ec2_jax.policy.driver import load_driver
+    from ec2_jax.evaluation.api import evaluate
+    from ec2_jax.lcil.driver import load_driver
     from ec2_jax.policy.model import load_model
     from ec2_jax.policy.streaming import load_policy
-    from ec2_jax.stages.scoring import evaluate
 
 __version__ = "0.6.0"
 __all__ = ["UserError", "evaluate", "load_driver", "load_model", "load_policy", "open_dataset"]
 
 # Imported on first use: `--help` and the simulation workers must not pay for JAX.
 _HOMES = {
-    "evaluate": "stages.scoring",
-    "load_driver": "policy.driver",
+    "evaluate": "evaluation.api",
+    "load_driver": "lcil.driver",
     "load_model": "policy.model",
     "load_policy": "policy.streaming",
     "open_dataset": "data.opening",
 }
+
+register_tasks()
 
 
 def __getattr__(name: str) -> Any:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from ec2_jax.config import flatten, from_dict, to_dict
+from ec2_jax import commands
+from ec2_jax.config import LcilConfig, flatten, from_dict, to_dict
 from ec2_jax.errors import Preempted, UserError, check_setting
-from ec2_jax.stages import configs
 
 # Found by path, never imported: a user's own `experiments` package may shadow ours.
 _SHIPPED_CONFIGS = Path(__file__).parent.parent / "experiments" / "configs"
@@ -31,19 +31,19 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command(configs.DemoConfig, "Pre-train EC², fit policies and evaluate them, on generated data."),
+    "demo": Command(commands.DemoConfig, "Pre-train EC², fit policies and evaluate them, on generated data."),
     "prepare": Command(
-        configs.PrepareConfig, "Read your dataset, or record one in simulation, to WORKDIR/dataset."
+        commands.PrepareConfig, "Read your dataset, or record one in simulation, to WORKDIR/dataset."
     ),
-    "ec_game": Command(configs.GameConfig, "Train the speaker and listener alone.", True),
+    "ec_game": Command(commands.GameConfig, "Train the speaker and listener alone.", True),
     "pretrain": Command(
-        configs.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model.", True
+        commands.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model.", True
     ),
-    "few_shot": Command(configs.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
-    "evaluate": Command(configs.EvaluateConfig, "Roll a policy out and score it.", True),
-    "analyze": Command(configs.AnalyzeConfig, "Measure a model's emergent language."),
-    "sweep": Command(configs.SweepConfig, "Run a grid of methods, tasks and seeds, and build its tables."),
-    "lcil": Command(configs.LcilConfig, "Run L-CIL's driving experiments."),
+    "few_shot": Command(commands.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
+    "evaluate": Command(commands.EvaluateConfig, "Roll a policy out and score it.", True),
+    "analyze": Command(commands.AnalyzeConfig, "Measure a model's emergent language."),
+    "sweep": Command(commands.SweepConfig, "Run a grid of methods, tasks and seeds, and build its tables."),
+    "lcil": Command(LcilConfig, "Run L-CIL's driving experiments."),
 }
 # Settings with a flag of their own.
 _OWN_FLAGS = {
@@ -109,8 +109,8 @@ def _spans_hosts(options: argparse.Namespace) -> bool:
 
 def _set_up_devices(options: argparse.Namespace) -> None:
     # Not at the top: `--help` and a mistyped setting must not wait for JAX.
-    from ec2_jax import cache, hosts
-    from ec2_jax.training import mesh
+    from ec2_jax.runtime import hosts, mesh
+    from ec2_jax.storage import cache
 
     cache.keep_compiled_programs()
     if _spans_hosts(options):
@@ -118,7 +118,7 @@ def _set_up_devices(options: argparse.Namespace) -> None:
         if None in given and given != (None,) * 3:
             raise UserError("Give all of --coordinator, --hosts and --host, or --distributed alone.")
         hosts.join(*given)
-    elif issubclass(COMMANDS[options.command].schema, configs.PretrainConfig):
+    elif issubclass(COMMANDS[options.command].schema, commands.PretrainConfig):
         mesh.offer_cores_as_devices()
 
 
@@ -174,12 +174,12 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ec2-jax", description="EC² in JAX. Running a command again resumes it.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         keys = flatten(to_dict(command.schema()))
         listed = ", ".join(key for key in keys if key not in (*_OWN_FLAGS, "explicit"))
         epilog = f"Change a setting with --config.KEY=VALUE. Keys: {listed}."
-        own = commands.add_parser(
+        own = subparsers.add_parser(
             name, help=command.help, description=command.help, epilog=epilog, allow_abbrev=False
         )
         own.add_argument(

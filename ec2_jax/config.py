@@ -1,7 +1,8 @@
 """The frozen, validated settings of each part. The defaults are the default recipe."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, cast, dataclass_transform
 
 import pydantic
@@ -15,6 +16,8 @@ Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 Length = Annotated[int, pydantic.Field(ge=1, le=256)]
 ImageSize = Annotated[int, pydantic.Field(ge=32, le=1024)]
 Names = Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
+# The settings of a class that a config names, each as `name=value`.
+Options = tuple[Annotated[str, pydantic.Field(pattern=r"^\w+=")], ...]
 Modality = Literal["text", "video"]
 Rule = Literal["any", "last", "held"]  # Solved at any step, at the last, or at more than five.
 EngineName = Literal["mujoco", "mjx"]
@@ -60,6 +63,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def named_values(options: Sequence[str]) -> dict[str, str]:
+    return dict(option.split("=", 1) for option in options)
+
+
 @settings
 class CorpusConfig:
     """The embedded corpus, recorded by MetaWorld's scripted experts."""
@@ -92,15 +99,27 @@ class ReaderConfig:
 
 @settings
 class BackboneConfig:
-    """The frozen ResNet."""
+    """The frozen network from frames to features."""
 
-    weights: str = "resnet18"  # Or resnet50, a safetensors file, or `random` for offline tests.
+    # Or resnet50, dinov2-small, a ResNet's file, `random` for offline tests, or a user's `module:Class`.
+    weights: str = "resnet18"
+    options: Options = ()
     image_size: ImageSize = 128
     crop: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0  # The central share of each side.
     square: bool = False  # First cuts the longer side down to the shorter, as R3M does.
-    stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 2
+    stages: Annotated[int, pydantic.Field(ge=1, le=4)] = 2  # Of a ResNet.
     # Features are pooled around this many points a side.
     grid: Annotated[int, pydantic.Field(ge=1, le=16)] = 3
+
+    @property
+    def source_size(self) -> int:
+        """The side that a frame needs before its crop."""
+        return round(self.image_size / self.crop)
+
+    @property
+    def plugins(self) -> dict[str, str]:
+        is_class = self.weights == "dinov2-small" or re.fullmatch(r"[\w.]+:\w+", self.weights)
+        return {"backbone": self.weights if is_class else "resnet18"}  # Its class reads any ResNet.
 
 
 @settings
@@ -110,6 +129,7 @@ class ModelConfig:
     method: str = "ec2"  # These three also take the import path of a user's own class.
     speaker: str = "gpt"
     listener: str = "gru"
+    options: Options = ()  # The method's own.
     size: Literal["nano", "micro", "mini", "base"] = "micro"
     tokenizer: Literal["gpt2", "bytes"] = "gpt2"
     latent_dim: Annotated[int, pydantic.Field(ge=1, le=4096)] = 64
@@ -136,6 +156,10 @@ class ModelConfig:
     def width(self) -> int:
         return SIZES[self.size][2]
 
+    @property
+    def plugins(self) -> dict[str, str]:
+        return {"method": self.method, "speaker": self.speaker, "listener": self.listener}
+
 
 @settings
 class TrainingConfig:
@@ -158,10 +182,12 @@ class TrainingConfig:
 class PolicyConfig:
     """The head on the frozen model."""
 
+    head: str = "regression"  # Or `flow`, or a user's `module:Class`.
+    options: Options = ()
     hidden: tuple[PositiveInt, ...] = (128, 128)
     # Actions per look. 0 is 8, or those of 0.4 s if they are fewer.
     chunk: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0
-    loss: Literal["l1", "huber", "likelihood"] = "l1"
+    loss: Literal["l1", "huber", "likelihood"] = "l1"  # The regression head's.
     batch_norm: bool = False  # Otherwise the demonstrations' statistics normalise every batch.
     # The weight of each of the head's inputs; 0 leaves it out.
     frame_scale: NonNegativeFloat = 0.1
@@ -183,6 +209,31 @@ class PolicyConfig:
     prompt_noise: NonNegativeFloat = 0.0
     video_noise: NonNegativeFloat = 0.3  # Its mean size, added to whitened instruction videos.
 
+    @property
+    def plugins(self) -> dict[str, str]:
+        return {"head": self.head}
+
+
+@settings
+class ImitationConfig:
+    """How a model is adapted and a head is trained."""
+
+    seed: Seed = 0
+    fitting: TrainingConfig = TrainingConfig(
+        steps=3000,
+        batch_size=128,
+        learning_rate=2e-3,
+        clip_norm=0,
+        log_every=250,
+        checkpoint_every=5000,
+        precision="float32",
+    )
+    # For a policy with several tasks, pre-training first goes on over its demonstrations.
+    adapt: bool = True
+    adaptation: TrainingConfig = TrainingConfig(steps=250, batch_size=32, learning_rate=1e-3)
+    # The game rewards telling one task's clips apart, which an instruction must not do.
+    aligned_game_weight: NonNegativeFloat = 0.1
+
 
 @settings
 class DriverConfig:
@@ -196,6 +247,32 @@ class DriverConfig:
     states_per_sentence: PositiveInt = 16  # In a batch. A sentence costs far more than a state.
     position_waves: NonNegativeInt = 5  # Octaves of sines of the car's position, as further inputs.
     attend: bool = True  # The state picks among the encoder's states. Otherwise it gets the last.
+
+
+@settings
+class LcilConfig:
+    """L-CIL's experiments."""
+
+    seed: Seed = 0  # The first of the `repeats`.
+    repeats: Annotated[int, pydantic.Field(ge=2)] = 5
+    trajectories: Annotated[int, pydantic.Field(ge=9)] = 80  # To train on, in each experiment.
+    test_trajectories: Annotated[int, pydantic.Field(ge=18)] = 20
+    episodes: PositiveInt = 180  # Driven in closed loop, per experiment, method and repeat.
+    epochs: NonNegativeInt = 0  # Set, it replaces `driving.steps`.
+    driver: DriverConfig = DriverConfig()
+    driving: TrainingConfig = TrainingConfig(
+        steps=2000,
+        batch_size=32,
+        learning_rate=5e-3,
+        weight_decay=0.05,
+        log_every=100,
+        checkpoint_every=10_000,
+        precision="float32",
+    )
+    words: TrainingConfig = TrainingConfig(
+        steps=500, batch_size=64, learning_rate=2e-2, log_every=100, precision="float32"
+    )
+    say: str = ""
 
 
 @settings
@@ -218,3 +295,20 @@ class EvaluationConfig:
     rule: Literal[Rule, ""] = ""
     engine: EngineName = "mujoco"
     batch_size: PositiveInt = 256  # Episodes in flight. It changes no outcome.
+
+
+@settings
+class ScoringConfig:
+    seed: Seed = 0
+    workers: NonNegativeInt = 0  # Simulation processes; 0 is one per core.
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+
+@settings
+class EnvironmentConfig:
+    """How a Gymnasium environment is made and read."""
+
+    options: Options = ()  # Arguments of `gymnasium.make`, or of the factory.
+    # Keys of the observation. Empty: the only one that fits.
+    image: str = ""  # `render` takes the frames of `env.render()`.
+    state: tuple[str, ...] = ()  # Several are laid side by side, and `key[0:2]` is a slice of one.

@@ -6,7 +6,8 @@ import fsspec
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from ec2_jax import cli, remote
+from ec2_jax import cli
+from ec2_jax.storage import remote
 
 
 class FolderBucket(DirFileSystem):

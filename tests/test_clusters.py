@@ -2,19 +2,21 @@
 
 import os
 import signal
+from importlib.metadata import version
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
-from ec2_jax import hosts
-from ec2_jax.compiling import tuned_jit
+from ec2_jax.backbones import encoder
+from ec2_jax.backbones.resnet import ResNet
 from ec2_jax.config import BackboneConfig, DemonstrationConfig
-from ec2_jax.envs import gl, pool
+from ec2_jax.envs import gl, pool, recording
 from ec2_jax.errors import Preempted
-from ec2_jax.policy import backbone
-from ec2_jax.stages import datasets
+from ec2_jax.runtime import hosts
+from ec2_jax.runtime.compiling import tuned_jit
+from ec2_jax.storage import cache as caching
 
 
 def test_a_schedulers_sigterm_is_never_taken_for_a_workers_failure():
@@ -54,24 +56,29 @@ def test_workers_take_the_jobs_gpus_in_turn(monkeypatch, gpus, expected):
 
 
 @pytest.mark.parametrize(
-    "name, other", [("simulator_versions", lambda _: {"mujoco": "3.3.0"}), ("renderer", lambda: "another")]
+    "module, name, other",
+    [
+        (caching, "_version", lambda name: "3.3.0" if name == "mujoco" else version(name)),
+        (recording, "renderer", lambda: "another"),
+    ],
 )
-def test_a_recording_is_not_taken_for_another_simulators_or_renderers(monkeypatch, name, other):
+def test_a_recording_is_not_taken_for_another_simulators_or_renderers(monkeypatch, module, name, other):
     def recorded():
-        return datasets.demonstrations("coffee-button", DemonstrationConfig(count=1, image_size=32), 0, 1)
+        return recording.demonstrations("coffee-button", DemonstrationConfig(count=1, image_size=32), 0, 1)
 
     own = recorded()
     assert recorded().path == own.path
     assert own[0].simulator.items() >= {"mujoco": "3.17.0", "renderer": pool.renderer()}.items()
-    monkeypatch.setattr(datasets, name, other)
+    monkeypatch.setattr(module, name, other)
     assert recorded().path != own.path
 
 
 def test_inference_asks_an_accelerator_for_full_precision():
-    weights = backbone.Backbone.pretrained(BackboneConfig(weights="random")).weights
+    backbone = ResNet(BackboneConfig(weights="random"))
+    weights = backbone.load()
     programs = (
-        backbone._encode.lower(3, weights, np.zeros((1, 32, 32, 3), np.uint8)),
-        backbone._early_maps.lower(weights, np.zeros((32, 32, 3), np.uint8)),
+        encoder._encode.lower(backbone, weights, np.zeros((1, 32, 32, 3), np.uint8)),
+        encoder._tracking_grids.lower(backbone, weights, np.zeros((32, 32, 3), np.uint8)),
         tuned_jit(jax.numpy.matmul).lower(np.eye(2), np.eye(2)),
     )
     for program in programs:

@@ -1,17 +1,21 @@
 """The command line, work directories, the cache and users' own modules."""
 
 import concurrent.futures
+import runpy
 import shutil
 import time
 
 import filelock
+import numpy as np
 import pytest
 
 import ec2_jax
 from ec2_jax import cli
-from ec2_jax.cache import cached
+from ec2_jax.cli import COMMANDS
+from ec2_jax.config import PolicyConfig, from_dict
 from ec2_jax.data.rlds import write_dataset
-from ec2_jax.stages.presets import PRESETS
+from ec2_jax.presets import PRESETS, with_preset
+from ec2_jax.storage.cache import MAKERS, Maker, cached
 from tests.support import ROOT, moving_square, read_results, run_command, run_here, run_python
 
 TINY_CORPUS = ["--config.corpus.tasks=reach", "--config.corpus.clips_per_task=3"]
@@ -107,6 +111,7 @@ def test_another_config_or_command_in_a_work_directory_is_refused(tmp_path):
     assert read_results(tmp_path) == results
 
 
+@pytest.mark.slow
 def test_a_recording_is_the_same_for_any_number_of_workers(tmp_path, monkeypatch):
     recordings = []
     for workers in ("1", "2"):
@@ -128,6 +133,7 @@ def test_a_users_own_files_are_never_overwritten(tmp_path, name):
     assert (tmp_path / name).read_text() == "{}"
 
 
+@pytest.mark.slow
 def test_a_work_directory_in_use_is_refused(tmp_path):
     with filelock.FileLock(tmp_path / ".lock"):
         done = run_command("prepare", "--workdir", tmp_path, check=False)
@@ -147,14 +153,39 @@ def test_the_cache_builds_an_entry_once_and_never_keeps_half_of_one():
         path.write_text("whole")
 
     with pytest.raises(OSError, match="No space"):
-        cached("tests", "key", (), broken)
+        cached("downloads", broken, given="key")
     with concurrent.futures.ThreadPoolExecutor() as threads:
-        entries = set(threads.map(lambda _: cached("tests", "key", (), build), range(4)))
+        entries = set(threads.map(lambda _: cached("downloads", build, given="key"), range(4)))
     assert [entry.read_text() for entry in entries] == ["whole"]
     assert len(builds) == 1
-    assert cached("tests", "key", ["cli.py"], build) not in entries
 
 
+def test_a_cache_key_covers_each_inputs_content_and_the_code_that_makes_it(monkeypatch):
+    def entry(*inputs):
+        return cached("downloads", lambda path, *_: path.touch(), *inputs)
+
+    inputs = [
+        (np.zeros(2),),
+        (np.ones(2),),
+        (PolicyConfig(),),
+        (PolicyConfig(chunk=3),),
+        ({"a": [np.ones(1)]},),
+    ]
+    entries = [entry(*each) for each in inputs]
+    assert len(set(entries)) == len(inputs) and entry(np.zeros(2)) == entries[0]
+    assert all(any((ROOT / "ec2_jax").glob(pattern)) for maker in MAKERS.values() for pattern in maker.code)
+    monkeypatch.setitem(MAKERS, "downloads", Maker(("cli.py",)))
+    assert entry(np.zeros(2)) not in entries
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_shipped_config_shows_the_values_that_the_defaults_have(command):
+    schema, preset = COMMANDS[command].schema, "demo" if command == "demo" else "default"
+    module = runpy.run_path(str(ROOT / f"experiments/configs/{command}.py"))
+    assert from_dict(schema, module["get_config"]().to_dict()) == with_preset(schema(), preset)
+
+
+@pytest.mark.slow
 def test_the_game_learns_mixed_clips_and_names_those_it_cannot_use(tmp_path):
     episodes = [moving_square(i, length=6 + i % 7, shape=(32 + 8 * (i % 2), 32)) for i in range(160)]
     episodes += [moving_square(200, length=1), moving_square(201, instructions=[])]
@@ -174,6 +205,7 @@ def test_the_game_learns_mixed_clips_and_names_those_it_cannot_use(tmp_path):
         run_here("ec_game", tmp_path / "run", "--data", tmp_path / "data", "--config.training.steps=600")
 
 
+@pytest.mark.slow
 def test_a_users_own_speaker_and_listener_learn_and_a_change_to_them_is_noticed(tmp_path):
     module = shutil.copy(ROOT / "examples/own_agents.py", tmp_path / "mine.py")
     agents = ["--config.model.speaker=mine:OneShotSpeaker", "--config.model.listener=mine.BagListener"]

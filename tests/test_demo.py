@@ -15,10 +15,10 @@ from ec2_jax.config import DemonstrationConfig
 from ec2_jax.data.episodes import Episode, encode_png
 from ec2_jax.data.rlds import write_dataset
 from ec2_jax.data.video import encode_mp4
+from ec2_jax.envs import recording
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
-from ec2_jax.stages import datasets
-from ec2_jax.stages.scoring import MismatchWarning
+from ec2_jax.evaluation.scoring import MismatchWarning
 from tests.support import read_results, run_command, run_here, run_python
 
 SENTENCE = "open the drawer"
@@ -31,7 +31,7 @@ def policy(demo):
 
 @pytest.fixture(scope="module")
 def episode():
-    return datasets.demonstrations("drawer-open", DemonstrationConfig(count=2, image_size=32), 0, 0)[0]
+    return recording.demonstrations("drawer-open", DemonstrationConfig(count=2, image_size=32), 0, 0)[0]
 
 
 def modified_times(*folders):
@@ -43,6 +43,7 @@ def other_videos(frames):
     return frames[::-1], frames[:10], frames[-10:], frames[:40][::-1]
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_records_how(demo):
     results = read_results(demo)
     summary = results["summary"]
@@ -59,7 +60,7 @@ def test_the_demo_learns_and_records_how(demo):
             [],
         )
     assert summary["success_text"] + summary["success_video"] > 0
-    assert results["versions"]["mujoco"] == "3.3.0"
+    assert results["versions"]["mujoco"] == "3.17.0"
     assert len(results["faucet_evaluations"]) == 8
 
 
@@ -71,6 +72,7 @@ def test_the_report_needs_no_other_file_and_its_films_play(demo):
     assert all(len(list(av.open(io.BytesIO(film)).decode(video=0))) > 2 for film in films)
 
 
+@pytest.mark.slow
 def test_a_second_run_writes_nothing(demo, cache):
     before = modified_times(demo, cache)
     done = run_command("demo", "--config", "demo:smoke", "--workdir", demo, "--config.workers=1")
@@ -79,6 +81,7 @@ def test_a_second_run_writes_nothing(demo, cache):
     assert "any step" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_lost_policy_is_made_again_the_same_and_nothing_else_is(demo, cache, tmp_path):
     copy = shutil.copytree(demo, tmp_path / "moved")
     shutil.rmtree(copy / "policies/faucet")
@@ -106,6 +109,7 @@ def test_a_model_speaks(demo, episode):
     assert len({tuple(model.speak(video)) for video in other_videos(episode.frames)} - {tuple(message)}) > 0
 
 
+@pytest.mark.slow
 def test_a_moved_policy_acts_offline_with_no_simulator_and_no_cache(demo, policy, tmp_path):
     shutil.copytree(demo / "policies/drawer-open/text", tmp_path / "policy")
     script = f"""
@@ -121,6 +125,7 @@ print(policy.act(numpy.zeros((32, 32, 3), "uint8"), [0, 0.6, 0.2, 1]).tolist())
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
 
 
+@pytest.mark.slow
 def test_a_control_loop_does_what_the_batched_evaluation_does_in_any_batch(policy):
     options = {"episodes": 5, "seed": 1, "horizon": 120, "films": 5}
     results = [

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 import ec2_jax
 from ec2_jax import cli
-from ec2_jax.analysis import driving
 from ec2_jax.config import DriverConfig
-from ec2_jax.driving import car, grammar, town
-from ec2_jax.driving.demonstrations import Demonstrations, episodes
 from ec2_jax.errors import UserError
-from ec2_jax.methods.driving import METHODS, Driver
+from ec2_jax.lcil import car, grammar, town
+from ec2_jax.lcil import figures as driving
+from ec2_jax.lcil.demonstrations import Demonstrations, episodes
+from ec2_jax.lcil.methods import METHODS, Driver
+from ec2_jax.lcil.repeats import Repeat
 from ec2_jax.objectives.words import reconstruction_loss, skip_gram_loss
-from ec2_jax.stages.drivers import Repeat
 from tests.support import read_results, run_here
 
 pytestmark = pytest.mark.xdist_group("driving")
@@ -72,6 +72,7 @@ def test_unseen_routes_are_made_of_seen_parts_and_leave_from_the_same_place():
         assert len({tuple(town.centre_line(route)[0]) for route in (*seen, *unseen)}) == 1
 
 
+@pytest.mark.slow
 def test_the_controller_follows_each_route_and_is_judged_to_follow_no_other():
     _, lines, keys = episodes(town.WHOLE, len(town.WHOLE), np.random.default_rng(0))
     drives = jax.jit(
@@ -90,6 +91,7 @@ def test_word_losses_ignore_padding():
     assert skip_gram_loss(np.log([[0.2, 0.8], [0.4, 0.6]]), ids, 2) == pytest.approx(-np.log(0.8 * 0.4) / 2)
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_gets_no_gradient():
     batch = Demonstrations(town.COMPOSITE, 9, 0, held_out=True).sample(np.random.default_rng(0), 4, 2)
     module, key = Driver(DriverConfig(hidden=(8,)), "lcil"), jax.random.key(0)
@@ -107,6 +109,7 @@ def test_a_frozen_encoder_gets_no_gradient():
     assert after["decoder"]["readout"]["kernel"].any()
 
 
+@pytest.mark.slow
 def test_lcil_drives_the_routes_that_unseen_sentences_tell_it(tmp_path):
     config = cli.load_config("lcil", "lcil", {"driving.steps": "800", "episodes": "36"})
     repeat = Repeat(config, town.COMPOSITE, 7, tmp_path)
@@ -119,6 +122,7 @@ def test_lcil_drives_the_routes_that_unseen_sentences_tell_it(tmp_path):
     assert journey.turns == {"bakery": "right", "school": "left", "church": "straight"}
 
 
+@pytest.mark.slow
 def test_the_command_reports_resumes_and_drives_a_sentence(tmp_path, capsys):
     with pytest.raises(SystemExit, match="'pub'"):
         run_here("lcil", tmp_path, "--say", "go to the pub")

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import ec2_jax
 from ec2_jax.analysis.statistics import wilson_interval
-from ec2_jax.envs.rollout import roll_out
+from ec2_jax.envs.engine import WorkerEngine
 from ec2_jax.envs.setup import Purpose, Setup, Start
+from ec2_jax.evaluation.rollout import roll_out
 from tests.support import run_python
 from tests.test_simulation import upstream_episode
 
@@ -23,7 +24,7 @@ def push_ahead(images, proprio):
     return np.stack([-10 * proprio[:, 0], above, 20 * (0.25 - proprio[:, 2]), np.ones(len(images))], 1)
 
 
-class ScriptedEngine:
+class ScriptedEngine(WorkerEngine):
     """Plays back success flags, and counts what it is asked for."""
 
     def __init__(self, flags):
@@ -142,6 +143,7 @@ print(ec2_jax.evaluate(lambda i, p: numpy.zeros((len(i), 4)), "hammer", 2, horiz
 """
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_no_display_and_no_mujoco_gl_runs_once_and_quietly(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = run_python("script.py", cwd=tmp_path)
@@ -150,6 +152,7 @@ def test_a_script_with_no_main_guard_no_display_and_no_mujoco_gl_runs_once_and_q
     assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
 
 
+@pytest.mark.slow
 def test_without_gl_the_message_says_what_to_install(tmp_path):
     done = run_python("-c", SCRIPT, check=False, __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "none.json"))
     assert "apt-get install libegl1" in done.stderr

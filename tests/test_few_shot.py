@@ -7,8 +7,8 @@ import pytest
 import ec2_jax
 from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
+from ec2_jax.imitation.examples import Demonstration, instruction_choices, make_examples
 from ec2_jax.policy.core import BatchedPolicy, Card
-from ec2_jax.policy.examples import Demonstration, instruction_choices, make_examples
 from ec2_jax.stages import few_shot
 from ec2_jax.training.metrics import read_metrics
 from tests.support import assert_same_trees, moving_square, run_here, with_successes
@@ -72,6 +72,7 @@ def opposite_lessons():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["smoke", "paper_recipe,smoke"])
 def test_the_sentence_decides_the_action_and_a_constant_column_comes_back(demo, tmp_path, preset):
     episodes = opposite_lessons()
@@ -112,6 +113,7 @@ def test_prepared_demonstrations_give_the_policy_that_recorded_ones_do(demo, tmp
     assert heads[0].read_bytes() == heads[1].read_bytes()
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_runs_from_pretraining_to_best_and_final_scores(demo, tmp_path, monkeypatch):
     options = {"preset": "paper_recipe,smoke"}
     summary = run_here("pretrain", tmp_path / "pretrain", **options)["summary"]

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import BackboneConfig, PolicyConfig
 from ec2_jax.errors import UserError
-from ec2_jax.methods.imitation import Examples, Inputs, project
-from ec2_jax.policy.backbone import Backbone
+from ec2_jax.heads.imitation import Examples, Inputs, project
+from ec2_jax.imitation.sampling import ExampleSampler, steering_gains
 from ec2_jax.policy.landmarks import fit_layouts, layouts
-from ec2_jax.policy.sampling import ExampleSampler, steering_gains
 
-BACKBONE = Backbone.pretrained(BackboneConfig("random", 64))
+BACKBONE = Encoder.pretrained(BackboneConfig("random", image_size=64))
 PATTERN = np.kron(np.random.default_rng(0).integers(0, 256, (6, 6, 3)), np.ones((5, 5, 1))).astype(np.uint8)
 
 

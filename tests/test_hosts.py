@@ -10,9 +10,9 @@ import pytest
 
 import ec2_jax
 from benchmarks.synthetic import clip_sampler
-from ec2_jax import remote
 from ec2_jax.config import ModelConfig
 from ec2_jax.errors import UserError
+from ec2_jax.storage import remote
 from tests import folder_bucket
 from tests.support import finish, free_address, read_results, run_here, start_python
 
@@ -31,6 +31,7 @@ def start_hosts(command, *arguments):
     ]
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_kill_and_a_preemption_in_a_bucket_and_one_finishes(bucket):
     settings = (
         "--workdir",
@@ -69,6 +70,7 @@ def test_two_hosts_survive_a_kill_and_a_preemption_in_a_bucket_and_one_finishes(
     assert not (bucket / "my run/.lease").exists()
 
 
+@pytest.mark.slow
 def test_two_hosts_share_out_an_evaluation_and_get_one_hosts_outcomes(demo, tmp_path):
     settings = "--policy", demo / "policies/drawer-open/text", "--config.evaluation.episodes=5"
     hosts = start_hosts("evaluate", "--workdir", tmp_path / "two", *settings)

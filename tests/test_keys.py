@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ec2_jax import UserError, load_model, open_dataset
-from ec2_jax.config import BackboneConfig, ReaderConfig
+from ec2_jax.commands import FewShotConfig
+from ec2_jax.config import ReaderConfig
+from ec2_jax.data.converting import prepared
 from ec2_jax.data.joining import Joiner
 from ec2_jax.data.sentences import in_turn, wording
 from ec2_jax.data.sources.keys import choose_keys
-from ec2_jax.stages import datasets
-from ec2_jax.stages.configs import FewShotConfig
-from ec2_jax.stages.demonstrations import gather
+from ec2_jax.stages.few_shot import gather
 from tests import layouts
 from tests.layouts import frames, table
 from tests.support import ROOT
@@ -255,7 +255,7 @@ def test_prepared_datasets_are_joined_by_column_name(tmp_path, header, row, outc
         demonstrations(tmp_path / "first", "action_x,action_grip", "1,2"),
         demonstrations(tmp_path / "second", header, row),
     ]
-    first, second = (datasets.given(str(folder), BackboneConfig(), 1) for folder in folders)
+    first, second = (prepared(str(folder), 128, 1) for folder in folders)
     joiner = Joiner()
     assert joiner.aligned(first[0], first).actions[0].tolist() == [1, 2]
     if isinstance(outcome, str):

@@ -70,6 +70,7 @@ def test_under_r3ms_protocol_the_other_fixtures_must_stay_shut(protocol, cabinet
     assert episode.step(np.zeros(9)) == solved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", kitchen.TASKS)
 def test_a_demonstrations_actions_alone_solve_the_task(task):
     setup, start = Setup(task, "top", 32), Start(Purpose.DEMONSTRATION, 0, 0)
@@ -86,6 +87,7 @@ def test_the_side_wall_never_hides_the_kitchen_from_the_left_camera():
     assert (episode.render()[:, :8].min(-1) > 200).mean() < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0, 1])
 def test_idle_and_random_policies_fail_under_the_kitchens_own_protocol(scale):
     rng = np.random.default_rng(0)
@@ -104,6 +106,7 @@ def test_the_manuals_example_of_a_new_task_works(monkeypatch):
     assert len(experts.record(Setup(name, "left", 32), Start(Purpose.DEMONSTRATION, 0, 0), 1)) > 20
 
 
+@pytest.mark.slow
 def test_the_commands_treat_the_kitchen_like_metaworld(demo, tmp_path, capsys):
     task = "--config.tasks=kitchen-slide-door"
     run_here("prepare", tmp_path / "data", task, "--config.record=demonstrations")

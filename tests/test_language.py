@@ -47,6 +47,7 @@ def test_a_cluster_code_with_room_for_every_clip_gives_each_back():
     np.testing.assert_allclose(*code("listen", code("speak", clips).symbols, clips), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_analyze_plays_the_game_that_pretraining_played(demo, tmp_path):
     summary = run_here("analyze", tmp_path, "--model", demo / "model", "--config.training.steps=25")[
         "summary"

@@ -8,6 +8,7 @@ from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["hammer", "kitchen-knob"])
 def test_simplified_meshes_are_far_smaller_look_alike_and_are_made_once(task, monkeypatch):
     setup = Setup(task, "left", 128)

@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 
 from ec2_jax.cli import load_config
+from ec2_jax.commands import FitConfig
 from ec2_jax.config import ModelConfig, PolicyConfig, TrainingConfig
 from ec2_jax.data.tokenizer import word_vectors
 from ec2_jax.errors import UserError
+from ec2_jax.heads.base import Context
+from ec2_jax.heads.regression import Regression
 from ec2_jax.methods.controls import BackboneAlone
 from ec2_jax.models.captioner import Captioner
-from ec2_jax.models.head import Head
 from ec2_jax.objectives.contrastive import confusion, info_nce, misalignment
 from ec2_jax.objectives.words import reconstruction_loss
 from ec2_jax.policy.model import build_method, call
-from ec2_jax.stages.configs import FitConfig
-from ec2_jax.stages.heads import head_settings
+from ec2_jax.presets import head_settings
 from ec2_jax.training.loop import Run
 from ec2_jax.training.steps import initial_state
 from tests.support import TINY, random_batch
@@ -78,6 +79,7 @@ def test_bcz_puts_a_video_beside_its_own_sentence():
     np.testing.assert_array_equal(variables["constants"]["word_vectors"], WORDS["word_vectors"])
 
 
+@pytest.mark.slow
 def test_r3m_learns_time_and_language_and_shows_the_instruction_only_without_a_frame():
     module, batch = method("r3m"), random_batch()
     variables, rows = trained(module, batch, WORDS)
@@ -100,6 +102,7 @@ class Captioning(nn.Module):
         return self.captioner.caption(clips)
 
 
+@pytest.mark.slow
 def test_the_captioner_says_each_clips_sentence_and_stops():
     clips, rows = random_batch().clips, np.array([[0, 1, 2], [3, -1, -1], [4, 4, -1], [2, 1, 0]])
     variables, _ = trained(Captioning(), (clips, rows))
@@ -108,10 +111,10 @@ def test_the_captioner_says_each_clips_sentence_and_stops():
 
 
 def test_film_scales_and_shifts_a_hidden_layer():
-    head, x = Head(PolicyConfig(hidden=(3,), chunk=1), 3), np.float32([[1, 2, 3]])
+    head, x = Regression(PolicyConfig(hidden=(3,), chunk=1), 3), np.float32([[1, 2, 3]])
     layers = {"hidden0": np.eye(3), "output": np.eye(3), "film0": np.float32([[1, 0, -1, 0, 5, 0]])}
     params = {name: {"kernel": k, "bias": np.zeros(k.shape[1])} for name, k in layers.items()}
-    mean, _ = head.apply({"params": params | {"log_deviation": np.zeros(3)}}, x, np.ones((1, 1)))
+    mean, _ = head.apply({"params": params | {"log_deviation": np.zeros(3)}}, Context(x, np.ones((1, 1))))
     assert mean.ravel().tolist() == [2, 7, 0]
 
 

@@ -27,6 +27,7 @@ ENGINES = ("mujoco", "mjx")
 STARTS = [Start(Purpose.EVALUATION, 0, index) for index in range(4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["assembly", "kitchen-microwave", "kitchen-knob"])
 def test_the_expert_succeeds_at_the_same_step_on_both_engines(task):
     reference, ours = (play("expert", Setup(task, "left", 32), engine, 4, seed=0) for engine in ENGINES)
@@ -35,6 +36,7 @@ def test_the_expert_succeeds_at_the_same_step_on_both_engines(task):
     assert max(ours["overlap_mm"]) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["assembly", "kitchen-microwave"])
 def test_a_seed_is_the_same_episode_and_free_motion_agrees_closely(task):
     setup, slots, seen = Setup(task, "left", 64), np.arange(4), []
@@ -52,6 +54,7 @@ def test_a_seed_is_the_same_episode_and_free_motion_agrees_closely(task):
     assert (before != after).any((1, 2, 3)).tolist() == [False, True, True, True]
 
 
+@pytest.mark.slow
 def test_a_hand_aimed_deep_into_the_furniture_stops_at_its_surface(monkeypatch):
     inside_the_hood = (Waypoint(15, (0.1, -0.2, 0), pointing=(0, 1, 0)), Waypoint(10, (0.05, 0.15, -0.05)))
     monkeypatch.setitem(
@@ -63,6 +66,7 @@ def test_a_hand_aimed_deep_into_the_furniture_stops_at_its_surface(monkeypatch):
         assert 0 < max(overlaps) < 15
 
 
+@pytest.mark.slow
 def test_batches_and_workers_change_no_bit():
     def wander(images, proprio):
         return np.repeat(np.sin(1e3 * proprio)[:, None], 8, axis=1)
@@ -76,6 +80,7 @@ def test_batches_and_workers_change_no_bit():
     assert np.array_equal([each.frames for each in one.episodes], [each.frames for each in other.episodes])
 
 
+@pytest.mark.slow
 def test_diverging_physics_is_an_error():
     with open_engine("mjx", 0, 4) as engine:
         engine.reset(Setup("assembly", "left", 32), STARTS)
@@ -95,6 +100,7 @@ print(json.dumps([block_size(), *(play("expert", setup, engine, 20, 0) for engin
 """
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("devices")
 @pytest.mark.usefixtures("quick_compiles")
 def test_episodes_split_over_two_simulated_devices_and_the_program_is_kept(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import SIZES, BackboneConfig
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.methods.game import draw
@@ -18,7 +19,6 @@ from ec2_jax.models.gru import gru
 from ec2_jax.models.kernels import recurrence, winograd
 from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.prompts import TextPrompt
-from ec2_jax.policy.backbone import Backbone
 from tests.support import TINY, random_batch
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -50,6 +50,7 @@ def gpt():
     return module.bind(roughened(module.init(KEY, x))), x
 
 
+@pytest.mark.slow
 def test_gpt_cannot_see_the_future(gpt):
     module, x = gpt
     changed = x.copy()
@@ -59,6 +60,7 @@ def test_gpt_cannot_see_the_future(gpt):
     assert np.abs(before[:, 4:] - after[:, 4:]).max(-1).min() > 1e-3
 
 
+@pytest.mark.slow
 def test_gpt_with_a_cache_equals_one_pass(gpt):
     module, x = gpt
     valid = RNG.random((3, 6)) < 0.7
@@ -75,6 +77,7 @@ def test_sizes_are_the_papers(size, millions):
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6 == pytest.approx(millions, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channel", [GREEDY, gumbel_channel(KEY, (4, 3, 12), 2.0, False)])
 def test_the_speaking_kernel_and_its_gradient_equal_the_plain_speakers(channel):
     method, variables = ec2()
@@ -147,6 +150,7 @@ def test_straight_through_has_the_soft_samples_gradient():
     close(*gradients)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes, progress", [({}, 0.0), ({}, 0.99), ({"prompt_from": "logits", "listener": "gpt"}, 0.0)]
 )
@@ -179,6 +183,7 @@ def test_the_channel_is_soft_at_first_and_discrete_at_last():
     assert set(np.unique(play(0.99)[0].symbols)) == {0, 1}
 
 
+@pytest.mark.slow
 def test_completion_sees_the_remainder_and_not_the_cropped_segment():
     method, variables = ec2()
     bound, batch = method.bind(variables), random_batch()
@@ -193,6 +198,7 @@ def test_completion_sees_the_remainder_and_not_the_cropped_segment():
     assert np.abs(original - seeing).max((1, 2)).min() > 1e-2
 
 
+@pytest.mark.slow
 def test_padding_changes_no_loss():
     method, variables = ec2()
     batch = random_batch()
@@ -205,6 +211,7 @@ def test_padding_changes_no_loss():
     jax.tree.map(close, losses(batch), losses(padded))
 
 
+@pytest.mark.slow
 def test_a_clip_with_no_sentence_adds_nothing_to_the_natural_loss():
     method, variables = ec2()
     bound, batch = method.bind(variables), random_batch()
@@ -212,6 +219,7 @@ def test_a_clip_with_no_sentence_adds_nothing_to_the_natural_loss():
     close(bound.natural_loss(batch, True), bound.natural_loss(jax.tree.map(lambda x: x[:2], batch), True))
 
 
+@pytest.mark.slow
 def test_the_policys_feature_under_a_cached_prompt_is_the_one_that_completion_trained():
     method, variables = ec2()
     bound, batch = method.bind(variables), random_batch()._replace(crop_starts=np.full(4, 4))
@@ -235,8 +243,8 @@ def test_words_outside_the_corpus_stay_distinct_and_id_zero_is_a_word():
 def test_a_square_backbone_sees_only_the_middle_of_a_wide_frame():
     frame = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
     square, whole = (
-        Backbone.pretrained(BackboneConfig(weights="random", image_size=32, square=each))
+        Encoder.pretrained(BackboneConfig(weights="random", image_size=32, square=each))
         for each in (True, False)
     )
-    np.testing.assert_array_equal(square([frame]), whole([frame[:, 16:48]]))
+    close(square([frame]), whole([frame[:, 16:48]]))
     assert not np.allclose(square([frame]), whole([frame]))

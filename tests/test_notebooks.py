@@ -12,6 +12,7 @@ SHOWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_at_the_smoke_preset(path, tmp_path):
     (tmp_path / "videos").mkdir()

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ec2_jax.heads.losses import l1_loss, likelihood_loss
 from ec2_jax.objectives.completion import completion_loss, crop
 from ec2_jax.objectives.game import (
     EPSILON,
@@ -15,7 +16,6 @@ from ec2_jax.objectives.game import (
     shuffle_frames,
     temporal_decoys,
 )
-from ec2_jax.objectives.imitation import l1_loss, likelihood_loss
 
 generators = st.integers(0, 9999).map(np.random.default_rng)
 
@@ -54,6 +54,7 @@ def test_decoys_reorder_the_target_and_are_masked_when_they_equal_it():
     assert np.array_equal(valid[:, 1], ~unchanged)
 
 
+@pytest.mark.slow
 @given(generators, st.integers(1, 4))
 def test_crop_splits_each_window_at_its_own_start(rng, length):
     windows, valid = rng.normal(size=(6, 7, 2)).astype(np.float32), rng.random((6, 7)) < 0.8

@@ -11,10 +11,11 @@ import pytest
 import tensorflow_datasets as tfds
 
 import ec2_jax
-from ec2_jax import cli, files
+from ec2_jax import cli
 from ec2_jax.data import converting, rlds
 from ec2_jax.data.batches import ClipSampler
 from ec2_jax.data.tokenizer import named_tokenizer
+from ec2_jax.storage import files
 from tests import layouts
 from tests.support import ROOT, TINY, moving_square, read_results, run_here
 from tests.test_data import numbered_clips
@@ -102,6 +103,7 @@ def test_datasets_are_mixed_by_weight(weights, share):
     assert firsts.mean() == pytest.approx(share, abs=0.04)
 
 
+@pytest.mark.slow
 def test_simulated_demonstrations_come_back_from_lerobot_and_their_policy_rolls_out(demo, tmp_path):
     run_here("prepare", tmp_path / "out", "--config.record=demonstrations", "--config.lerobot=true")
     for ours, back in zip(
@@ -118,6 +120,7 @@ def test_simulated_demonstrations_come_back_from_lerobot_and_their_policy_rolls_
     assert (result.setup.camera, result.setup.image_size) == ("left", 32)
 
 
+@pytest.mark.slow
 def test_a_policy_needs_neither_state_nor_a_frame_rate(demo, tmp_path):
     options = ["--source", layouts.rlds(tmp_path / "data", "tfrecord"), "--config.reader.state=none"]
     run_here("prepare", tmp_path / "prepared", *options, "--config.reader.cameras=image")
@@ -167,6 +170,7 @@ class Robot:
         self.sent.append(action)
 
 
+@pytest.mark.slow
 def test_the_how_to_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     robot_folders()

@@ -3,9 +3,12 @@
 import shutil
 import zipfile
 
+import pytest
+
 from tests.support import ROOT, read_results, run_python
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_beside_a_users_own_experiments_package(tmp_path):
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))

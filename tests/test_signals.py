@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ec2_jax
-from ec2_jax import UserError, files
+from ec2_jax import UserError
+from ec2_jax.commands import FewShotConfig
 from ec2_jax.config import PolicyConfig, from_dict
 from ec2_jax.data.episodes import Episode, encode_png
 from ec2_jax.data.rlds import write_dataset
+from ec2_jax.imitation.examples import Demonstration, as_imitated
 from ec2_jax.policy import angles
-from ec2_jax.policy.examples import Demonstration, as_imitated
 from ec2_jax.policy.signals import StateRange, bounded, commands
-from ec2_jax.stages.configs import FewShotConfig
+from ec2_jax.storage import files
 from tests.support import ROOT, run_here
 
 STORED = ROOT / "tests/data/version1/policy"

@@ -51,6 +51,7 @@ def test_each_task_has_several_sentences_of_its_own(suite):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", METAWORLD_TASKS)
 def test_agrees_with_upstream_at_every_step_while_sharing_its_model(task):
     setup = Setup(task, "left", 32)
@@ -69,6 +70,7 @@ def test_agrees_with_upstream_at_every_step_while_sharing_its_model(task):
             ours.render()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [name for name, task in METAWORLD_TASKS.items() if task.on_device])
 def test_the_devices_success_test_is_upstreams_at_every_step(task):
     simulation = begin(Setup(task, "left", 32), start())
@@ -83,6 +85,7 @@ def test_starts_differ_between_episodes_and_from_the_demonstrations():
     assert len({begin(setup, each).observation.tobytes() for each in starts}) == 40
 
 
+@pytest.mark.slow
 def test_the_faucet_pair_looks_the_same_from_one_start():
     opening, closing = (Setup(f"faucet-{verb}", "left", 128, "faucet-close") for verb in ("open", "close"))
     first, second = begin(opening, start()), begin(closing, start())
@@ -94,6 +97,7 @@ def test_the_faucet_pair_looks_the_same_from_one_start():
         begin(Setup("hammer", "left", 32, "faucet-close"), start())
 
 
+@pytest.mark.slow
 def test_scene_a_then_b_then_a_gives_the_same_upright_frame():
     bins = begin(Setup("bin-picking", "left", 64), start())
     first = bins.render()
@@ -170,6 +174,7 @@ def test_diverging_physics_is_an_error():
         simulation.step(np.zeros(4, np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["hammer", "drawer-open", "push", "window-open"])
 def test_reusing_the_backdrop_changes_no_pixel(task):
     one, other = (begin(Setup(task, "left", 64), Start(Purpose.CORPUS, 0, index)) for index in (0, 1))

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import ec2_jax
-from ec2_jax import files
+from ec2_jax.commands import FewShotConfig
 from ec2_jax.config import from_dict
-from ec2_jax.stages.configs import FewShotConfig
+from ec2_jax.storage import files
 from ec2_jax.training.metrics import read_metrics
 from tests import toy_run
 from tests.support import read_results, run_here
@@ -43,7 +43,9 @@ def test_a_later_versions_policy_acts_as_it_did(version, modality):
     assert "landmarks" in policy.batched.variables
     policy.reset(**{modality: episode.instructions[0] if modality == "text" else episode.frames})
     actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]
-    np.testing.assert_allclose(actions, json.loads((folder / "expected.json").read_text())["actions"], atol=1e-3)
+    np.testing.assert_allclose(
+        actions, json.loads((folder / "expected.json").read_text())["actions"], atol=1e-3
+    )
 
 
 def test_a_stored_driver_takes_the_path_that_it_took():

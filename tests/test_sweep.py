@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 import ec2_jax
-from ec2_jax import files
-from ec2_jax.analysis.scores import Cell, group_scores
 from ec2_jax.analysis.statistics import stratified_interval
-from ec2_jax.analysis.tables import build_tables
-from ec2_jax.analysis.trends import build_trends
+from ec2_jax.commands import SweepConfig
 from ec2_jax.config import ModelConfig
 from ec2_jax.errors import UserError
-from ec2_jax.stages import following, grid, sweep
-from ec2_jax.stages.configs import SweepConfig
-from ec2_jax.stages.sweep_results import finished_cells
+from ec2_jax.stages import sweep
+from ec2_jax.storage import files
+from ec2_jax.sweeps import following, grid
+from ec2_jax.sweeps.cells import Cells
+from ec2_jax.sweeps.scores import Cell, group_scores
+from ec2_jax.sweeps.tables import build_tables
+from ec2_jax.sweeps.trends import build_trends
 from ec2_jax.training.metrics import read_metrics
 from tests import layouts
 from tests.support import read_results, run_here, with_successes
@@ -22,6 +23,7 @@ from tests.support import read_results, run_here, with_successes
 GRID = "--config.methods=ec2,lcil", "--config.counts=2,3", "--config.instructions=text"
 
 
+@pytest.mark.slow
 def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, monkeypatch):
     run_here("sweep", tmp_path, "--config.evaluate_every=1", "--dry-run")  # It leaves the directory free.
     first = run_here("sweep", tmp_path, *GRID, "--shard", "0/2")["summary"]
@@ -30,11 +32,11 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
 
     fit_head, fitted = sweep.fit_head, []
 
-    def failing_once(config, model, folder, lessons):
+    def failing_once(config, model, folder, lessons, monitor):
         fitted.append((model.config.method, len(lessons.chosen)))
         if len(fitted) == 1:
             raise UserError("It broke.")
-        return fit_head(config, model, folder, lessons)
+        return fit_head(config, model, folder, lessons, monitor)
 
     monkeypatch.setattr(sweep, "fit_head", failing_once)
     with pytest.raises(SystemExit, match="1"):
@@ -48,8 +50,9 @@ def test_shards_share_the_work_and_a_failed_cell_is_tried_again(demo, tmp_path, 
     assert summary["success_metaworld_2_text_ec2"] == read_results(demo)["summary"]["success_text"]
     wider = run_here("sweep", tmp_path, *GRID, "--config.counts=2,3,4", "--dry-run")["summary"]
     assert (wider["cells"], wider["finished"]) == (6, 4) and len(fitted) == 3
-    stored = (tmp_path / "cells/0_ec2_drawer-open_left_2_text.json").read_text()
-    (tmp_path / "cells/0_ec2_gone_left_2_text.json").write_text(stored.replace("drawer-open", "gone"))
+    assert not any((tmp_path / "cells").iterdir()) and (tmp_path / "cells.json").exists()
+    cell, stored = next(iter(Cells(tmp_path).finished().items()))
+    Cells(tmp_path).add(cell._replace(task="gone"), {"record": stored["record"] | {"task": "gone"}})
     assert run_here("sweep", tmp_path, *GRID, "--dry-run")["summary"] == summary
     with pytest.raises(SystemExit, match="holds another run: adapt was"):
         run_here("sweep", tmp_path, *GRID, "--config.adapt=true")
@@ -91,6 +94,7 @@ def test_another_releases_cells_are_tabled_but_never_added_to(tmp_path, named, r
         run_here("sweep", tmp_path, *GRID, "--dry-run")
 
 
+@pytest.mark.slow
 def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "pretrain", lambda _, to, **__: shutil.copytree(demo / "model", to / "model"))
     trials, fitted = following.trials, []
@@ -98,7 +102,7 @@ def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tm
     options = "tasks=faucet-together", "adapt=true", "instructions=video", "evaluation.horizon=8"
     run_here("sweep", tmp_path, *(f"--config.{each}" for each in options))
 
-    (content,) = finished_cells(tmp_path).values()
+    (content,) = Cells(tmp_path).finished().values()
     told = {
         (r["task"], r["trial"]): {each["instruction"] for each in r["episodes"]} for r in content["trials"]
     }
@@ -121,6 +125,7 @@ def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tm
     assert "| faucet-together | 2 " in (tmp_path / "tables/following.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_lorel_file_goes_to_the_tables_with_a_baseline_and_a_control(demo, tmp_path, monkeypatch):
     labels = ",Text Description\n" + "".join(f"{index},open drawer {index % 3}\n" for index in range(12))
     data = "--data", layouts.lorel(tmp_path / "lorel", labels, 12)

@@ -12,8 +12,9 @@ from tensorboardX.proto.event_pb2 import Event
 from ec2_jax.config import ModelConfig, TrainingConfig
 from ec2_jax.errors import NonFiniteError
 from ec2_jax.policy.model import build_method
-from ec2_jax.policy.tensors import load_tree
-from ec2_jax.training import mesh, steps
+from ec2_jax.runtime import mesh
+from ec2_jax.storage.tensors import load_tree
+from ec2_jax.training import steps
 from ec2_jax.training.loop import Monitor, train
 from ec2_jax.training.metrics import read_metrics
 from tests import toy_run
@@ -38,6 +39,7 @@ def board_steps(folder):
     return found
 
 
+@pytest.mark.slow
 def test_kill_resume_kill_resume_equals_an_unbroken_run(tmp_path):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken run"
     expected = toy_run.fit(unbroken, toy_run.REGRESSION)
@@ -55,6 +57,7 @@ def test_kill_resume_kill_resume_equals_an_unbroken_run(tmp_path):
     assert position["batches"] == 40
 
 
+@pytest.mark.slow
 def test_sigterm_saves_between_checkpoints_and_another_device_count_carries_on(tmp_path):
     stopped = run_toy(tmp_path / "stopped", "regression", 14, signal.SIGTERM.value, devices=4, check=False)
     assert "Toy is saved at step 16" in stopped.stderr
@@ -63,6 +66,7 @@ def test_sigterm_saves_between_checkpoints_and_another_device_count_carries_on(t
     assert_close_runs(tmp_path / "stopped", tmp_path / "unbroken", resumed, unbroken)
 
 
+@pytest.mark.slow
 def test_eight_simulated_devices_and_two_hosts_train_ec2_as_one_device_does(tmp_path):
     run_toy(tmp_path / "eight", "ec2", devices=8)
     address = free_address()
@@ -96,6 +100,7 @@ def assert_close_runs(folder, other, variables, expected):
     assert np.quantile(gaps, 0.99) < 1e-5 and gaps.max() < 2e-3
 
 
+@pytest.mark.slow
 def test_bfloat16_changes_the_losses_by_under_two_percent(tmp_path):
     module, sample, config = toy_run.EC2
     for precision in ("float32", "bfloat16"):
@@ -106,6 +111,7 @@ def test_bfloat16_changes_the_losses_by_under_two_percent(tmp_path):
     assert rounded != exact and rounded == pytest.approx(exact, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_base_models_step_lowers_for_tpu_and_cuda():
     model, config = ModelConfig(size="base"), TrainingConfig(batch_size=256, precision="bfloat16")
     module, batch, key = build_method(model, range(20)), random_batch(model, 256), jax.random.key(0)

@@ -17,14 +17,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ec2_jax
-from ec2_jax import UserError, files
-from ec2_jax.cache import cached
+from ec2_jax import UserError
 from ec2_jax.config import DriverConfig
 from ec2_jax.data import hub
 from ec2_jax.data.rlds import write_dataset
-from ec2_jax.methods.driving import Driver
-from ec2_jax.policy.driver import TrainedDriver
+from ec2_jax.lcil.driver import TrainedDriver
+from ec2_jax.lcil.methods import Driver
 from ec2_jax.policy.export import export_policy, import_policy
+from ec2_jax.storage import files
+from ec2_jax.storage.cache import cached
 from tests import layouts, toy_run
 from tests.support import ROOT, moving_square, run_here
 
@@ -173,9 +174,9 @@ def test_a_full_cache_disk_is_named_and_keeps_no_entry(cache):
         path.symlink_to("/dev/full")
         path.write_text("features")
 
-    with pytest.raises(UserError, match=f"Cannot write {cache}/full/.*no space is left.*EC2_JAX_CACHE"):
-        cached("full", 0, (), build)
-    assert {path.suffix for path in (cache / "full").iterdir()} <= {".lock"}
+    with pytest.raises(UserError, match=f"Cannot write {cache}/latents/.*no space is left.*EC2_JAX_CACHE"):
+        cached("latents", build, given="full")
+    assert not any(path.is_symlink() for path in (cache / "latents").iterdir())
 
 
 @pytest.mark.parametrize(

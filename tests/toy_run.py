@@ -13,10 +13,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ec2_jax import hosts
 from ec2_jax.config import TrainingConfig
 from ec2_jax.policy.model import build_method
-from ec2_jax.policy.tensors import save_tree
+from ec2_jax.runtime import hosts
+from ec2_jax.storage.tensors import save_tree
 from ec2_jax.training.loop import Monitor, train
 from tests.support import TINY, random_batch
 

@@ -16,7 +16,7 @@ from benchmarks.pytorch.ec2 import Model, linear
 from benchmarks.pytorch.head import mean_action
 from benchmarks.pytorch.resnet import Backbone
 from benchmarks.pytorch.tuning import DEVICE, PLAIN, Variant, fastest, tensors
-from ec2_jax.parallel import cores
+from ec2_jax.runtime.parallel import cores
 
 _LAG = 8  # Steps between the policy's two frames.
 _worker: dict[str, Any] = {}

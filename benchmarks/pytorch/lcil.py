@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.contest import Entry
 from benchmarks.pytorch.ec2 import Weights, linear
 from benchmarks.pytorch.tuning import DEVICE, Variant, tensors, training
-from ec2_jax.methods.driving import CENTRE, LONGEST_WAVE, SPREAD
+from ec2_jax.lcil.methods import CENTRE, LONGEST_WAVE, SPREAD
 
 
 def _gru(weights: Weights, name: str, words: Tensor, hidden: Tensor) -> Tensor:

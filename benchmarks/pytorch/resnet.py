@@ -11,7 +11,8 @@ from torch import Tensor
 
 from benchmarks.contest import Entry
 from benchmarks.pytorch.tuning import DEVICE, PLAIN, Variant, fastest, tensors
-from ec2_jax.models.resnet import IMAGENET_DEVIATION, IMAGENET_MEAN, pooling_matrix
+from ec2_jax.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
+from ec2_jax.backbones.encoder import pooling_matrix
 
 _BATCH = 16 if DEVICE.type == "cpu" else 256
 

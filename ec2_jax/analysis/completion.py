@@ -59,7 +59,12 @@ def other_task_clips(
 
     strangers = [
         next(
-            (other for other in rng.permutation(len(clips)) if is_stranger(clips[index], clips[other])), None
+            (
+                other
+                for other in rng.permutation(len(clips)).tolist()
+                if is_stranger(clips[index], clips[other])
+            ),
+            None,
         )
         for index in chosen
     ]

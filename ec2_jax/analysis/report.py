@@ -2,7 +2,9 @@
 
 import base64
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -31,6 +33,25 @@ class Section:
     figure: Media | None = None
     table: Sequence[Sequence[str]] = ()  # The first row is the header.
     cards: Sequence[Card] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What a command, or a part of one, has to report."""
+
+    summary: Mapping[str, float]
+    details: Mapping[str, Any]
+    sections: Sequence[Section]
+    products: Sequence[Path] = ()  # A finished run whose product is gone makes it again.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        return cls(
+            {name: value for part in parts for name, value in part.summary.items()},
+            {name: value for part in parts for name, value in part.details.items()},
+            [section for part in parts for section in part.sections],
+            [product for part in parts for product in part.products],
+        )
 
 
 def render_report(title: str, sections: Sequence[Section]) -> str:

@@ -37,7 +37,7 @@ def rate(successes: int, trials: int) -> str:
 
 
 def pooled(records: Sequence[Record]) -> tuple[int, int]:
-    outcomes = [episode["success"] for record in records for episode in record["episodes"]]
+    outcomes = [bool(episode["success"]) for record in records for episode in record["episodes"]]
     return sum(outcomes), len(outcomes)
 
 
@@ -93,6 +93,19 @@ def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
     )
 
 
+def reward_section(records: Sequence[Record]) -> Section:
+    def figure(record: Record) -> str:
+        bounds = record["reward_interval"]
+        return f"{record['best_reward']:.3f}" + (" ({:.3f} to {:.3f})".format(*bounds) if bounds else "")
+
+    mismatches = dict.fromkeys(mismatch for record in records for mismatch in record["mismatches"])
+    text = "The mean of each episode's highest reward. Intervals are 95%, from a bootstrap over episodes."
+    rows = [(each["task"], str(len(each["episodes"])), figure(each)) for each in records]
+    return Section(
+        "Best reward", " ".join([*mismatches, text]), table=[("Task", "Episodes", "Best reward"), *rows]
+    )
+
+
 def protocol(record: Record) -> str:
     return (
         f"{rule_in_words(record['horizon'], record['rule'])} Engine {record['engine']}, "
@@ -116,10 +129,12 @@ def protocols(records: Sequence[Record]) -> list[str]:
 def rollout_card(record: Record, index: int, film: bytes) -> Card:
     episode = record["episodes"][index]
     outcome = f"Solved in {episode['first_success']} steps" if episode["success"] else "Failed"
+    lines = [outcome] * (episode["success"] is not None)
+    lines += [f"Best reward {episode['best_reward']:.3f}"] if "best_reward" in episode else []
     return Card(
         Media("video/mp4", film),
         f"{record['task']}, episode {index}",
-        [f"Instruction: {episode['instruction']}", outcome],
+        [f"Instruction: {episode['instruction']}", *lines],
     )
 
 

@@ -1,19 +1,25 @@
 """A user's dataset into ours: on every core, in bounded memory, and resuming."""
 
 import dataclasses
+import logging
 import shutil
 from pathlib import Path
+from typing import cast
 
-from ec2_jax import files
 from ec2_jax.config import to_dict
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, encode_png
-from ec2_jax.data.rlds import DatasetWriter
+from ec2_jax.data.opening import open_dataset
+from ec2_jax.data.rlds import Dataset, DatasetWriter
 from ec2_jax.data.sources.base import Source
 from ec2_jax.data.video import shrink
 from ec2_jax.errors import UserError
-from ec2_jax.parallel import cores, map_ahead
-from ec2_jax.progress import progress_bar
+from ec2_jax.runtime.parallel import cores, map_ahead
+from ec2_jax.runtime.progress import progress_bar
+from ec2_jax.storage import files
+from ec2_jax.storage.cache import cached
+
+_LOG = logging.getLogger(__name__)
 
 
 def convert(source: Source, destination: Path, image_size: int, workers: int) -> None:
@@ -57,3 +63,17 @@ def encoded(episode: Episode, image_size: int) -> Episode:
         )
     main = films.pop(episode.camera)
     return dataclasses.replace(episode, images=main, other_cameras=films, native_shapes=native_shapes)
+
+
+def prepared(path: str, image_size: int, workers: int) -> Dataset:
+    """What `--data` names. A dataset in another layout is prepared into the cache, with default settings."""
+    source = open_dataset(path)
+    if not isinstance(source, Source):
+        return cast(Dataset, source)
+    _LOG.info("%s", "\n".join(source.describe()))
+
+    def build(folder: Path, source: Source, image_size: int) -> None:
+        convert(source, folder, image_size, workers)
+
+    # Its name may be part of its episodes' ids.
+    return Dataset(cached("prepared", build, source, image_size, given=source.path.name), label=path)

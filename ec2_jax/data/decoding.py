@@ -8,10 +8,10 @@ import av
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax import files
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Frame
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 # No playlists, which name other files and addresses for FFmpeg to open.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,gif,ogg,asf,flv,mxf"}

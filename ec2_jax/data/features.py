@@ -48,6 +48,9 @@ class Features(NamedTuple):
     clips: list[Clip]
     rows: Any  # [frame, feature], indexed by an array of rows.
 
+    def digest(self) -> str:
+        return self.name
+
 
 def write_features(
     folder: Path, episodes: Iterable[Episode], encode: Callable[[list[np.ndarray]], np.ndarray]

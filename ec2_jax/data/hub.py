@@ -12,6 +12,7 @@ _LOG = logging.getLogger(__name__)
 MODEL_COMMITS = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
 }
 _dataset_commits: dict[str, str] = {}  # A command opens its dataset several times.

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files, remote
 from ec2_jax.config import ReaderConfig, from_dict
 from ec2_jax.data import hub
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sources import buffers, folders, hdf5, videos
 from ec2_jax.data.sources.base import Episodes, Source
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files, remote
 
 
 def open_dataset(path: files.PathLike, **reader: Any) -> Episodes:

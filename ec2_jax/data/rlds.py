@@ -13,11 +13,11 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from tensorflow_datasets.core.example_parser import ExampleParserNp
 from tensorflow_datasets.proto import tf_example_pb2
 
-from ec2_jax import files
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.feature_classes import check_feature_classes
 from ec2_jax.data.sources.base import Episodes
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 _NAME = "episodes"
 _SPLIT = "train"

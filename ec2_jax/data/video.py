@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image
 
-from ec2_jax import files
 from ec2_jax.data.decoding import decode_video
 from ec2_jax.errors import NonFiniteError, UserError
+from ec2_jax.storage import files
 
 Video = np.ndarray | Sequence[np.ndarray] | files.PathLike
 

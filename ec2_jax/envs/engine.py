@@ -1,31 +1,53 @@
 """Batched physics. An engine supplies `reset`, `step` and `observe`."""
 
+import abc
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
+from ec2_jax.envs.gym.setup import GymSetup
 from ec2_jax.envs.pool import Worker
 from ec2_jax.envs.setup import Setup, Start
 
+AnySetup = Setup | GymSetup
 Slots = Int[np.ndarray, "batch"]  # Which of the episodes given to `reset` are meant.
 Observation = tuple[UInt8[np.ndarray, "batch size size 3"], Float[np.ndarray, "batch proprio"]]
 
 
-class Engine(Protocol):
-    def reset(self, setup: Setup, starts: Sequence[Start]) -> None: ...
+class Ending(NamedTuple):
+    """What an environment adds to the steps' flags once an episode is over."""
 
+    judged: bool = True  # Whether it ever said if the task was solved.
+    best_reward: float | None = None
+    solved: bool | None = None  # At its last step, which may have come before the horizon.
+
+
+class Engine(abc.ABC):
+    @abc.abstractmethod
+    def reset(self, setup: Any, starts: Sequence[Start]) -> None: ...
+
+    @abc.abstractmethod
     def step(
         self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
     ) -> Bool[np.ndarray, "batch chunk"]:
         """Plays each episode's actions, and says after each one whether the task is solved."""
 
+    @abc.abstractmethod
     def observe(self, slots: Slots) -> Observation: ...
 
+    @abc.abstractmethod
     def positions(self, slots: Slots) -> Float[np.ndarray, "batch joint"]:
         """Every joint's, for checks of the physics. No policy sees them."""
+
+    def ended(self, slots: Slots, succeeded: Bool[np.ndarray, "batch"]) -> Bool[np.ndarray, "batch"]:
+        """Which episodes are over before the horizon."""
+        return succeeded
+
+    def endings(self, slots: Slots) -> list[Ending]:
+        return [Ending()] * len(slots)
 
 
 class Workers:
@@ -47,13 +69,13 @@ class Workers:
         return [next(replies[owner]) for owner in owners]
 
 
-class MujocoEngine:
-    """The C engine."""
+class WorkerEngine(Engine):
+    """The workers play the episodes: on MuJoCo's C engine, unless they serve something else."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
 
-    def reset(self, setup: Setup, starts: Sequence[Start]) -> None:
+    def reset(self, setup: AnySetup, starts: Sequence[Start]) -> None:
         self._workers.scatter("reset", [(slot, setup, start) for slot, start in enumerate(starts)])
 
     def step(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from ec2_jax.config import EngineName
-from ec2_jax.envs.engine import Engine, MujocoEngine, Workers
+from ec2_jax.envs.engine import Engine, WorkerEngine, Workers
 from ec2_jax.envs.pool import POOL
 
 
@@ -15,7 +15,7 @@ def open_engine(name: EngineName, workers: int, episodes: int) -> Iterator[Engin
         chosen = POOL.workers(workers, episodes)
         with ThreadPoolExecutor(len(chosen)) as threads, ThreadPoolExecutor(1) as drawing:
             if name == "mujoco":
-                yield MujocoEngine(Workers(chosen, threads))
+                yield WorkerEngine(Workers(chosen, threads))
                 return
             chosen[0].call(
                 "renderer"

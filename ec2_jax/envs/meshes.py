@@ -1,7 +1,6 @@
 """Simplified visual meshes. At a policy's image size, most of a robot's faces are smaller than a pixel."""
 
 import copy
-import importlib.metadata
 from pathlib import Path
 
 import fast_simplification
@@ -9,8 +8,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float, Int
 
-from ec2_jax import files
-from ec2_jax.cache import cached
+from ec2_jax.storage.cache import cached
 
 # At 128 px: a mesh's faces, then how finely round shapes are cut around and along, and boxes across.
 # Larger frames get more, and smaller ones no fewer.
@@ -43,14 +41,14 @@ def with_simple_meshes(original: mujoco.MjModel, image_size: int) -> mujoco.MjMo
 def _simplified(
     vertices: Float[np.ndarray, "vertex 3"], faces: Int[np.ndarray, "face 3"], limit: int
 ) -> tuple[Float[np.ndarray, "point 3"], Int[np.ndarray, "triangle 3"]]:
-    def simplify(path: Path) -> None:
-        points, triangles = fast_simplification.simplify(vertices, faces, target_count=limit)
-        with path.open("wb") as file:
-            np.savez(file, points=points, triangles=triangles)
-
-    key = [files.digest_arrays([vertices, faces]), limit, importlib.metadata.version("fast-simplification")]
-    with np.load(cached("meshes", key, ["envs/meshes.py"], simplify)) as mesh:
+    with np.load(cached("meshes", _simplify, vertices, faces, limit)) as mesh:
         return mesh["points"], mesh["triangles"]
+
+
+def _simplify(path: Path, vertices: np.ndarray, faces: np.ndarray, limit: int) -> None:
+    points, triangles = fast_simplification.simplify(vertices, faces, target_count=limit)
+    with path.open("wb") as file:
+        np.savez(file, points=points, triangles=triangles)
 
 
 def _vertex_normals(

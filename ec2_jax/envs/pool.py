@@ -17,13 +17,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ec2_jax.errors import Preempted, UserError
-from ec2_jax.parallel import cores, map_ahead
+from ec2_jax.runtime.parallel import cores, map_ahead
 
 
 class Worker:
-    """Calls the methods of `envs.worker.Service` in another process."""
+    """Calls the methods of a service in another process."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, service: str = "ec2_jax.envs.service:Service") -> None:
         self._connection, theirs = multiprocessing.Pipe()
         self._lock = threading.Lock()
         environment = {
@@ -37,7 +37,15 @@ class Worker:
             "MALLOC_MMAP_THRESHOLD_": str(2**20),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
-        command = [sys.executable, "-P", "-m", "ec2_jax.envs.worker", str(theirs.fileno()), str(number)]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "ec2_jax.envs.worker",
+            str(theirs.fileno()),
+            str(number),
+            service,
+        ]
         with theirs:
             self.process = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
@@ -59,6 +67,10 @@ class Worker:
             raise reply
         return reply
 
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
 
 class Pool:
     def __init__(self) -> None:
@@ -76,8 +88,7 @@ class Pool:
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.process.kill()
-            worker.process.wait()
+            worker.kill()
         self._workers = []
 
 

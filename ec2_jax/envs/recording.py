@@ -1,11 +1,61 @@
-"""Records experts' episodes on every core."""
+"""Experts' episodes, recorded on every core and then read from the cache."""
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from ec2_jax.config import CorpusConfig, DemonstrationConfig
 from ec2_jax.data.episodes import Episode
-from ec2_jax.envs.pool import POOL, share_out
-from ec2_jax.envs.setup import Setup, Start
+from ec2_jax.data.rlds import Dataset, write_dataset
+from ec2_jax.envs.metaworld.tasks import METAWORLD
+from ec2_jax.envs.pool import POOL, renderer, share_out
+from ec2_jax.envs.setup import Purpose, Setup, Start
+from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
+from ec2_jax.runtime.progress import progress_bar
+from ec2_jax.storage.cache import cached
+
+_INSTRUCTION_VIDEOS = 5
+
+
+def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:
+    cameras, count = config.cameras, config.clips_per_task
+    # No two tasks share a start, or their clips could begin with the same frame.
+    jobs = [
+        (
+            Setup(task, cameras[clip % len(cameras)], config.image_size),
+            Start(Purpose.CORPUS, seed, number * count + clip),
+        )
+        for number, task in enumerate(config.tasks or CORPUS_TASKS)
+        for clip in range(count)
+    ]
+    stride = max(1, round(config.stride * jobs[0][0].suite.control_rate / METAWORLD.control_rate))
+    return _recording("the corpus", jobs, stride, workers)
+
+
+def demonstrations(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
+    jobs = _jobs(task, config, Purpose.DEMONSTRATION, seed, config.count)
+    return _recording(f"{task} demonstrations", jobs, 1, workers)
+
+
+def instruction_videos(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
+    """Further episodes, which no policy is fitted on."""
+    jobs = _jobs(task, config, Purpose.INSTRUCTION, seed, _INSTRUCTION_VIDEOS)
+    return _recording(f"{task} instructions", jobs, TASKS[task].suite.film_stride, workers)
+
+
+def _jobs(
+    task: str, config: DemonstrationConfig, purpose: Purpose, seed: int, count: int
+) -> list[tuple[Setup, Start]]:
+    setup = Setup(task, config.camera, config.image_size, config.starts_from)
+    return [(setup, Start(purpose, seed, index)) for index in range(count)]
+
+
+def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Dataset:
+    def record(path: Path, jobs: Sequence[tuple[Setup, Start]], stride: int) -> None:
+        episodes = record_episodes(jobs, stride, workers)
+        write_dataset(path, progress_bar(f"Recording {name}", len(jobs), episodes))
+
+    return Dataset(cached("recordings", record, jobs, stride, given=renderer()))
 
 
 def record_episodes(jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Iterator[Episode]:

@@ -40,6 +40,21 @@ class Setup:
     def view(self) -> Camera:
         return self.suite.cameras[self.camera]
 
+    @property
+    def action_size(self) -> int:
+        return self.suite.action_size
+
+    @property
+    def control_rate(self) -> float:
+        return self.suite.control_rate
+
+    @property
+    def film_stride(self) -> int:
+        return self.suite.film_stride
+
+    def record(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
 
 class Purpose(enum.IntEnum):
     """Each draws starts from its own stream, so no seed can score a policy on its demonstrations."""

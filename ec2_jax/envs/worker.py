@@ -1,77 +1,23 @@
 """A simulation process. It answers its parent's calls, and ends when the parent does."""
 
 import os
+import pkgutil
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
-from ec2_jax.data.episodes import Episode
-from ec2_jax.envs.setup import Setup, Snapshot, Start
 from ec2_jax.errors import UserError
 
 
-class Service:
-    def __init__(self, number: int) -> None:
-        # Importing MuJoCo loads the GL libraries, so it is the first thing that can lack them.
-        try:
-            import mujoco
-
-            from ec2_jax.envs import gl
-
-            gl.choose_gpu(number)
-            self._renderer = gl.renderer_name()
-        except Exception as error:
-            raise UserError(
-                f"Cannot render with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')} ({error}). On Debian or "
-                "Ubuntu, unset MUJOCO_GL and run: apt-get install libegl1 libgl1 libgl1-mesa-dri libegl-mesa0"
-            ) from None
-        from ec2_jax.envs import experts, simulation
-
-        # The default handler also drops a log file in the user's current folder.
-        mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
-        self._record, self._begin = experts.record, simulation.begin
-        self._running: dict[int, simulation.Simulation] = {}
-
-    def renderer(self) -> str:
-        return self._renderer
-
-    def record(self, jobs: Sequence[tuple[Setup, Start]], stride: int) -> list[Episode]:
-        return [self._record(setup, start, stride) for setup, start in jobs]
-
-    def reset(self, jobs: Sequence[tuple[int, Setup, Start]]) -> list[None]:
-        self._running = {slot: self._begin(setup, start) for slot, setup, start in jobs}
-        return [None] * len(jobs)
-
-    def step(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[list[bool]]:
-        return [[self._running[slot].step(action) for action in chunk] for slot, chunk in jobs]
-
-    def observe(self, jobs: Sequence[tuple[int]]) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(self._running[slot].render(), self._running[slot].proprio) for (slot,) in jobs]
-
-    # The `mjx` engine takes its model, starts and frames from these.
-
-    def model(self, jobs: Sequence[tuple[int]]) -> list[Any]:
-        return [self._running[slot].blank_model() for (slot,) in jobs]
-
-    def snapshot(self, jobs: Sequence[tuple[int]]) -> list[Snapshot]:
-        return [self._running[slot].snapshot() for (slot,) in jobs]
-
-    def draw(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[np.ndarray]:
-        return [self._running[slot].render(qpos) for slot, qpos in jobs]
-
-
-def serve(connection: Connection, number: int) -> None:
+def serve(connection: Connection, number: int, service_path: str) -> None:
     service = None
     while True:
         method, arguments = connection.recv()
         reply: Any
         try:
-            service = service or Service(number)
+            service = service or pkgutil.resolve_name(service_path)(number)
             reply = getattr(service, method)(*arguments)
         except (UserError, OSError) as error:
             reply = error
@@ -85,6 +31,6 @@ if __name__ == "__main__":
     for notice in (signal.SIGINT, signal.SIGTERM):
         signal.signal(notice, signal.SIG_IGN)
     try:
-        serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+        serve(Connection(int(sys.argv[1])), int(sys.argv[2]), sys.argv[3])
     except (EOFError, ConnectionError):
         os._exit(0)  # Skips the GL destructors, which print tracebacks at exit.

@@ -5,15 +5,20 @@ from typing import Any, ClassVar
 import flax.linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from ec2_jax import plugins
 from ec2_jax.config import Modality, ModelConfig
 from ec2_jax.data.batches import Batch
+from ec2_jax.errors import UserError
 
 Metrics = dict[str, Float[Array, ""]]
 Settings = dict[str, Any]
 
 
 class Method(nn.Module):
-    """Flax's `init` on `loss` makes the variables. Only the `params` collection trains."""
+    """Flax's `init` on `loss` makes the variables. Only the `params` collection trains.
+
+    The fields that a subclass adds are set by `model.options`.
+    """
 
     config: ModelConfig
     vocabulary: tuple[int, ...]  # The text tokens that it has trained on.
@@ -48,3 +53,14 @@ class Method(nn.Module):
     ) -> Float[Array, "batch dim"]:
         """What a policy's head is told about the instruction and the latest frames, oldest first."""
         return instruction
+
+
+def check_carries_policy(config: ModelConfig, *modalities: Modality) -> None:
+    method = plugins.resolve(config, "method")
+    if method.encode_instruction is Method.encode_instruction:
+        raise UserError(f"The method {config.method!r} cannot carry a policy. Train a model with `pretrain`.")
+    for modality in set(modalities).difference(method.modalities):
+        raise UserError(
+            f"The method {config.method!r} cannot read {modality}. "
+            f"Use `few_shot` with instruction={method.modalities[0]}."
+        )

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Key
 
+from ec2_jax import plugins
 from ec2_jax.config import SIZES, ModelConfig
 from ec2_jax.data.batches import Batch
-from ec2_jax.methods import plugins
 from ec2_jax.methods.base import Method, Metrics
 from ec2_jax.models.channel import GREEDY, Channel, Message
 from ec2_jax.models.gpt import GPT

@@ -10,20 +10,20 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from ec2_jax.blocks import in_blocks
 from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
 from ec2_jax.data.batches import frame_stride
 from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
-from ec2_jax.methods.imitation import Imitation, Inputs
+from ec2_jax.heads.imitation import Imitation, Inputs
 from ec2_jax.policy.angles import nearest_to
-from ec2_jax.policy.backbone import block_size
 from ec2_jax.policy.landmarks import layouts, no_layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 from ec2_jax.policy.signals import bounded, commands
+from ec2_jax.runtime.blocks import block_size, in_blocks
 
 Shape = tuple[int, int, int]
 
+_NEXT_LOOK = np.array([0, 0, 1], np.uint32)
 _MOST_LOOKS = 10_000  # Of an episode's history, which is allocated whole.
 
 
@@ -59,6 +59,11 @@ class State(NamedTuple):
     seen: Bool[np.ndarray, "batch look"]
     layout: Float[np.ndarray, "batch layout"]  # Read at the first look.
     proprio: Float[np.ndarray, "batch proprio"]  # At the last look, unwrapped.
+    draws: Int[np.ndarray, "batch 3"]  # The seed, the episode and the look: a head's randomness.
+
+
+def seeded(state: State, seed: int, episodes: Sequence[int]) -> State:
+    return state._replace(draws=np.array([(seed, episode, 0) for episode in episodes], np.uint32))
 
 
 def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.ndarray, "visible"]:
@@ -106,7 +111,8 @@ class BatchedPolicy:
         proprio = np.zeros((len(instructions), self.card.proprio_size), np.float32)
         if signals := self.variables.get("signals"):
             proprio += signals["state"]["centre"]
-        return State(self.model.encode_instructions(instructions), latents, unseen, layout, proprio)
+        draws = np.zeros((len(instructions), 3), np.uint32)
+        return State(self.model.encode_instructions(instructions), latents, unseen, layout, proprio, draws)
 
     def look(
         self,
@@ -120,7 +126,9 @@ class BatchedPolicy:
         block = block or block_size()
         state, inputs = self.perceive(state, images, proprio, block, others)
         head = Imitation(self.card.head, self.card.action_size)
-        actions = in_blocks(functools.partial(call, head, "act", self._device_variables), block, inputs)
+        actions = in_blocks(
+            functools.partial(call, head, "act", self._device_variables), block, inputs, state.draws
+        )
         signals = self.variables.get("signals")
         return state, commands(actions, signals) if signals else actions
 
@@ -148,7 +156,7 @@ class BatchedPolicy:
             proprio = nearest_to(state.proprio, proprio, signals["state"])
             shown = bounded(proprio, signals) if self.card.head.bound_state else proprio
         inputs = Inputs(np.hstack([frame, *beside]), gpt, state.instruction.alone, shown, layout)
-        return State(state.instruction, latents, seen, layout, proprio), inputs
+        return State(state.instruction, latents, seen, layout, proprio, state.draws + _NEXT_LOOK), inputs
 
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""

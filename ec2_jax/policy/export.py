@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ec2_jax import files
 from ec2_jax.config import from_dict, to_dict
-from ec2_jax.methods.plugins import Trust
+from ec2_jax.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, Card
-from ec2_jax.policy.model import load_model
-from ec2_jax.policy.tensors import read_described, write_described
+from ec2_jax.policy.model import import_model
+from ec2_jax.storage import files
+from ec2_jax.storage.tensors import read_described, write_described
 
 
 def export_policy(policy: BatchedPolicy, folder: Path) -> None:
@@ -25,11 +25,11 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
 
 def import_policy(folder: Path, trust: Trust = ()) -> BatchedPolicy:
     description = files.read_manifest(folder, "policy")
-    model, variables = load_model(folder / "model", trust), read_described(folder, "head", description)
     with files.reading(folder, naming=True):
         card = from_dict(Card, description["card"])
         instructions = {
             task: [each if isinstance(each, str) else np.array(each, np.float32) for each in own]
             for task, own in description["instructions"].items()
         }
-        return BatchedPolicy(model, card, variables, instructions)
+        model = import_model(folder / "model", trust, card.head)
+        return BatchedPolicy(model, card, read_described(folder, "head", description), instructions)

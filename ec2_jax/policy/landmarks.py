@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.models.matching import match
-from ec2_jax.policy.backbone import Backbone
 
 Landmarks = Mapping[str, Any]  # A reference frame, and each chosen cell's mean shift, modes and weight.
 
@@ -25,7 +25,7 @@ _REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading 
 
 
 def fit_layouts(
-    backbone: Backbone, frames: Sequence[np.ndarray], fitted: Sequence[int]
+    backbone: Encoder, frames: Sequence[np.ndarray], fitted: Sequence[int]
 ) -> tuple[Landmarks | None, Float[np.ndarray, "batch layout"]]:
     """The landmarks of the `fitted` first frames, and all the frames' layouts."""
     reference, rows = frames[fitted[0]], list(fitted)
@@ -40,7 +40,7 @@ def no_layouts(count: int) -> Float[np.ndarray, "batch 0"]:
 
 
 def layouts(
-    landmarks: Landmarks | None, backbone: Backbone, frames: Sequence[np.ndarray]
+    landmarks: Landmarks | None, backbone: Encoder, frames: Sequence[np.ndarray]
 ) -> Float[np.ndarray, "batch layout"]:
     if landmarks is None:
         return no_layouts(len(frames))
@@ -71,9 +71,9 @@ def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batc
     return {"cells": cells, "deviations": deviations, **fitted}
 
 
-def _follow(backbone: Backbone, reference: np.ndarray, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
-    cells = backbone.early_maps(reference, _MOST_PIXELS)
-    matches = [match(cells, backbone.early_maps(frame, _MOST_PIXELS)) for frame in frames]
+def _follow(backbone: Encoder, reference: np.ndarray, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
+    cells = backbone.tracking_grids(reference, _MOST_PIXELS)
+    matches = [match(cells, backbone.tracking_grids(frame, _MOST_PIXELS)) for frame in frames]
     return [np.array(each) for each in zip(*matches, strict=True)]
 
 

@@ -12,18 +12,18 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ec2_jax import files, remote
-from ec2_jax.blocks import in_blocks
-from ec2_jax.compiling import tuned_jit
+from ec2_jax import plugins
+from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
 from ec2_jax.data.features import Whitening
 from ec2_jax.data.tokenizer import Tokenizer
 from ec2_jax.data.video import Video, spanning_frames
 from ec2_jax.errors import UserError
-from ec2_jax.methods import plugins
 from ec2_jax.methods.base import Method
-from ec2_jax.policy.backbone import Backbone
-from ec2_jax.policy.tensors import read_described, write_described
+from ec2_jax.runtime.blocks import in_blocks
+from ec2_jax.runtime.compiling import tuned_jit
+from ec2_jax.storage import files, remote
+from ec2_jax.storage.tensors import read_described, write_described
 
 # A sentence, or the latent frames that span a video.
 Instruction = str | Float[np.ndarray, "time latent"]
@@ -57,7 +57,7 @@ def _apply(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any
 class Model:
     method: Method
     variables: dict[str, Any]
-    backbone: Backbone
+    backbone: Encoder
     whitening: Whitening
     tokenizer: Tokenizer
 
@@ -133,24 +133,29 @@ class Model:
 
 
 def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
-    return plugins.resolve(config, "method")(config, tuple(vocabulary))
+    return plugins.build(config, "method", tuple(vocabulary))
 
 
 def load_model(path: files.PathLike, trust: plugins.Trust = ()) -> Model:
     """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote.
 
-    A method, speaker or listener that is not built in is imported only if `trust` names it.
+    A class that is not built in is imported only if `trust` names it.
     """
-    folder = remote.local(path)
+    return import_model(remote.local(path), trust)
+
+
+def import_model(folder: Path, trust: plugins.Trust, *beside: plugins.Pluggable) -> Model:
+    """The settings `beside` it need trust as well, and one message names all that is missing."""
     description = files.read_manifest(folder, "model")
     with files.reading(folder, naming=True):
         config = from_dict(ModelConfig, description["model"])
-        plugins.check_trusted(config, trust)
+        seeing = from_dict(BackboneConfig, description["backbone"])
+        plugins.check_trusted(trust, config, seeing, *beside)
         tensors, backbone = (read_described(folder, name, description) for name in ("model", "backbone"))
         return Model(
             build_method(config, description["vocabulary"]),
             tensors.get("variables", {}),  # A control may have none.
-            Backbone(from_dict(BackboneConfig, description["backbone"]), backbone),
+            Encoder(seeing, backbone),
             Whitening(**tensors["whitening"]),
             Tokenizer.from_arrays(**tensors["tokenizer"]),
         )

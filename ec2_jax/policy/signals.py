@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float
 
 from ec2_jax.errors import UserError
 from ec2_jax.policy import angles
-from ec2_jax.policy.waits import Table, usual_change
 
 # `state` and `action` each hold the arrays of `Angles`, and each column's demonstrated `low` and `high`.
 Signals = Mapping[str, Any]
+Table = Float[np.ndarray, "time column"]
 Columns = Bool[np.ndarray, "column"]
 
 _LOG = logging.getLogger(__name__)
@@ -71,6 +71,12 @@ def _still(episodes: Sequence[Table], tasks: Sequence[str], coarse: Columns, nar
     noisy = ranges <= _MOST_JITTERS * usual_change(episodes, 1)
     tiny, small = ranges <= _TINY * sizes, ranges <= _SMALL * np.maximum(sizes, ranges.max(initial=0))
     return (tiny & (coarse | narrow | ~moves)) | (small & (coarse | noisy) & ~moves)
+
+
+def usual_change(episodes: Sequence[Table], order: int) -> Float[np.ndarray, "column"]:
+    """The median size of the differences of that order."""
+    changes = np.concatenate([np.abs(np.diff(each, order, axis=0)) for each in episodes])
+    return np.median(changes, axis=0) if len(changes) else np.zeros(changes.shape[1])
 
 
 def _mean_square_difference(episode: Table, order: int) -> Float[np.ndarray, "column"]:

@@ -1,19 +1,20 @@
 """A policy for a control loop: a batch of one, plus a queue of actions."""
 
 import collections
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax import files, remote
 from ec2_jax.data.video import Video, as_frame
 from ec2_jax.errors import NonFiniteError, UserError
-from ec2_jax.methods.plugins import Trust
-from ec2_jax.policy.core import BatchedPolicy, State
+from ec2_jax.plugins import Trust
+from ec2_jax.policy.core import BatchedPolicy, State, seeded
 from ec2_jax.policy.export import import_policy
 from ec2_jax.policy.signals import StateRange
+from ec2_jax.storage import files, remote
 
 
 class Policy:
@@ -24,13 +25,20 @@ class Policy:
         self._range = StateRange.of(batched.variables) if reads_state else None
         self._state: State | None = None
         self._queue: collections.deque[np.ndarray] = collections.deque()
+        self._episodes = itertools.count()
 
-    def reset(self, text: str | None = None, video: Video | None = None) -> None:
-        """Starts an episode under a sentence, or a video given as frames or as a file's path."""
+    def reset(self, text: str | None = None, video: Video | None = None, seed: int | None = None) -> None:
+        """Starts an episode under a sentence, or a video given as frames or as a file's path.
+
+        A head that samples draws anew in each episode, unless a `seed` is given.
+        """
         # First, so that after a refused instruction the last episode does not go on.
         self._state = None
         self._queue.clear()
-        self._state = self.batched.init([self.batched.instruction(text, video)])
+        state = self.batched.init([self.batched.instruction(text, video)])
+        self._state = (
+            seeded(state, 0, [next(self._episodes)]) if seed is None else seeded(state, seed % 2**32, [0])
+        )
 
     def act(self, image: Any, proprio: Any = ()) -> Float[np.ndarray, "action"]:
         """The next action. Call it at every control step; it looks once per chunk.
@@ -79,7 +87,7 @@ def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> Non
 def load_policy(path: files.PathLike, trust: Trust = ()) -> Policy:
     """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network.
 
-    A method, speaker or listener that is not built in is imported only if `trust` names it.
+    A class that is not built in is imported only if `trust` names it.
     """
     folder = remote.local(path)
     with files.reading(folder):

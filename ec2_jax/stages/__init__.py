@@ -1,1 +1,1 @@
-"""One `run(config, workdir)` per command, with the work directories and the cache."""
+"""One module a command, and the work directory."""

@@ -10,17 +10,18 @@ import numpy as np
 from ec2_jax.analysis import language, sections
 from ec2_jax.analysis.clusters import ClusterCode, k_means
 from ec2_jax.analysis.game import Apply, game_accuracy
-from ec2_jax.analysis.report import Section
-from ec2_jax.blocks import in_blocks
+from ec2_jax.analysis.report import Outcome, Section
+from ec2_jax.commands import AnalyzeConfig, CorpusSource
 from ec2_jax.data.batches import Batch
 from ec2_jax.data.features import Clip
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import UserError
+from ec2_jax.methods.corpus import Corpus
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.policy.model import Model, build_method, load_model
-from ec2_jax.stages.configs import AnalyzeConfig, CorpusSource
-from ec2_jax.stages.corpus import Corpus, open_corpus
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.runtime.blocks import in_blocks
+from ec2_jax.stages.pretrain import corpus_of
+from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import train
 
 _MOST_CLIPS = 4000
@@ -49,7 +50,7 @@ class _Sample(NamedTuple):
 def run(config: AnalyzeConfig, workdir: Path) -> Outcome:
     model = load_model(config.model_path, config.trust)
     model.check_speaks()
-    corpus = open_corpus(config, model.backbone, model.tokenizer)
+    corpus = corpus_of(config, model.backbone, model.tokenizer)
     if not corpus.playable:
         raise UserError("No two clips of one camera are held out, and about 15% are. Give more clips.")
     sample = _sample(model, corpus, config.seed)
@@ -63,13 +64,15 @@ def run(config: AnalyzeConfig, workdir: Path) -> Outcome:
 
 
 def r_squared_of(model: Model, config: CorpusSource) -> dict[str, Any]:
-    corpus = open_corpus(config, model.backbone, model.tokenizer)
+    corpus = corpus_of(config, model.backbone, model.tokenizer)
     return {"r_squared": _r_squared(model, _sample(model, corpus, config.seed))}
 
 
 def _sample(model: Model, corpus: Corpus, seed: int) -> _Sample:
     clips = [c for side in (corpus.training, corpus.held_out) for c in side[:: 1 + len(side) // _MOST_CLIPS]]
-    batch = corpus.sampler(model, clips).gather(np.random.default_rng(seed), np.arange(len(clips)))
+    batch = corpus.sampler(clips, model.whitening, model.config).gather(
+        np.random.default_rng(seed), np.arange(len(clips))
+    )
     return _Sample(clips, batch, np.array([clip.held_out for clip in clips]))
 
 
@@ -120,8 +123,11 @@ def _measures(model: Model, sample: _Sample, messages: np.ndarray) -> Outcome:
 
 
 def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample, workdir: Path) -> Outcome:
-    settings = dataclasses.replace(model.config, method="game", speaker="first_frame")
-    blinkered, training = build_method(settings, ()), corpus.sampler(model, corpus.training)
+    settings = dataclasses.replace(model.config, method="game", speaker="first_frame", options=())
+    blinkered, training = (
+        build_method(settings, ()),
+        corpus.sampler(corpus.training, model.whitening, model.config),
+    )
     options: Any = {"seed": config.seed, "folder": workdir, "description": "Training a first-frame speaker"}
     variables = train(blinkered, training.sample, config.training, **options)
     speakers: dict[str, tuple[str, Apply]] = {
@@ -135,7 +141,7 @@ def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample,
             ClusterCode(sample.batch.clips[~sample.held_out], settings.message_length, settings.vocab_size),
         ),
     }
-    held_out = corpus.sampler(model, corpus.playable)
+    held_out = corpus.sampler(corpus.playable, model.whitening, model.config)
     games = {suffix: game_accuracy(apply, held_out, config.seed) for suffix, (_, apply) in speakers.items()}
     summary = {k: v for suffix, game in games.items() for k, v in sections.game_summary(game, suffix).items()}
     shown = sections.game_section({speakers[suffix][0]: game for suffix, game in games.items()})

@@ -5,18 +5,20 @@ import logging
 from pathlib import Path
 
 from ec2_jax.analysis import sections
-from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.report import Outcome, Section
+from ec2_jax.commands import JOINT_TASKS, DemoConfig, policy_settings
 from ec2_jax.config import Modality
-from ec2_jax.methods.plugins import check_carries_policy, import_paths
+from ec2_jax.evaluation.records import Scored, remembered
+from ec2_jax.evaluation.scoring import score
+from ec2_jax.evaluation.setups import own_setup
+from ec2_jax.methods.base import check_carries_policy
+from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
-from ec2_jax.stages.configs import JOINT_TASKS, DemoConfig, policy_settings
-from ec2_jax.stages.evaluate import Scored, remembered
+from ec2_jax.presets import head_settings
 from ec2_jax.stages.few_shot import fit_policy, online_successes
-from ec2_jax.stages.heads import head_settings
 from ec2_jax.stages.pretrain import pretrain
-from ec2_jax.stages.scoring import own_setup, score
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.stages.workdir import stage
 
 _LOG = logging.getLogger(__name__)
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
@@ -38,7 +40,7 @@ def run(config: DemoConfig, workdir: Path) -> Outcome:
 class _Demo:
     def __init__(self, config: DemoConfig, workdir: Path) -> None:
         self.config, self.workdir = config, workdir
-        self.model = load_model(workdir / "model", import_paths(config.model))
+        self.model = load_model(workdir / "model", import_paths(config.model, config.backbone))
         self.policies: list[Path] = []
 
     def test_tasks(self) -> Outcome:
@@ -113,7 +115,7 @@ class _Demo:
     def _score(self, name: str, policy: BatchedPolicy, task: str, told: str) -> Scored:
         setup, instructions = own_setup(policy, task), policy.instructions[told]
         scored = remembered(
-            self.workdir, name, lambda: score(policy, setup, self.config, instructions, films=1)
+            self.workdir, name, lambda: score(policy, setup, self.config.scoring, instructions, films=1)
         )
         misled = "" if told == task else f", but told {told}"
         _LOG.info(

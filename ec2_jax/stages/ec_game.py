@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from ec2_jax.stages.configs import GameConfig
+from ec2_jax.analysis.report import Outcome
+from ec2_jax.commands import GameConfig
 from ec2_jax.stages.pretrain import pretrain
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.stages.workdir import stage
 
 
 @stage

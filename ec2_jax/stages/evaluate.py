@@ -1,25 +1,21 @@
 """`evaluate`: rolls an exported policy out and scores it."""
 
-import base64
 import functools
-from collections.abc import Callable
+import urllib.parse
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from ec2_jax import files, hosts, remote
 from ec2_jax.analysis import sections
-from ec2_jax.analysis.report import Card, Section
+from ec2_jax.analysis.report import Outcome, Section
+from ec2_jax.commands import EvaluateConfig
+from ec2_jax.config import ScoringConfig, recast
+from ec2_jax.evaluation.records import remembered
+from ec2_jax.evaluation.scoring import score
+from ec2_jax.evaluation.setups import own_instructions, own_setup
 from ec2_jax.policy.export import import_policy
-from ec2_jax.stages.configs import EvaluateConfig
-from ec2_jax.stages.scoring import Evaluation, own_instructions, own_setup, score
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.stages.workdir import stage
+from ec2_jax.storage import remote
 
 _FILMS = 4
-
-
-class Scored(NamedTuple):
-    record: dict[str, Any]
-    cards: list[Card]
 
 
 @stage
@@ -32,36 +28,28 @@ def run(config: EvaluateConfig, workdir: Path) -> Outcome:
     )
     view = {"camera": config.camera} if config.camera else {}
     # All are checked before the first is scored.
-    plans = [
-        (own_setup(policy, task, **view), given or own_instructions(policy, task))
-        for task in config.tasks or policy.instructions
+    setups = [
+        own_setup(policy, task, config.environment, **view) for task in config.tasks or policy.instructions
     ]
+    told = [given or own_instructions(policy, setup) for setup in setups]
+    scoring = recast(config, ScoringConfig)
     results = [
-        remembered(workdir, setup.task, functools.partial(score, policy, setup, config, instructions, _FILMS))
-        for setup, instructions in plans
+        remembered(
+            workdir,
+            urllib.parse.quote(setup.task, safe=""),
+            functools.partial(score, policy, setup, scoring, instructions, _FILMS),
+        )
+        for setup, instructions in zip(setups, told, strict=True)
     ]
     records = [result.record for result in results]
-    successes, episodes = sections.pooled(records)
-    rollouts = Section(
-        "Rollouts", "Each task's first episodes.", cards=[card for result in results for card in result.cards]
-    )
-    shown = [sections.success_section({f"By {policy.card.modality}": records}), rollouts]
-    details = {"protocols": sections.protocols(records), "evaluations": records}
-    return Outcome({"success_rate": successes / episodes}, details, shown)
-
-
-def remembered(workdir: Path, name: str, evaluate: Callable[[], Evaluation]) -> Scored:
-    """Keeps each evaluation as it finishes, so that a resumed run does not repeat it."""
-    path = workdir / "evaluations" / f"{name}.json"
-    if not hosts.on_leader(path.exists):
-        evaluation = evaluate()
-        films = [base64.b64encode(film).decode() for film in evaluation.films()]
-        hosts.on_leader(
-            lambda: files.write_json(path, "results", {"record": evaluation.record(), "films": films})
-        )
-    kept = hosts.on_leader(lambda: files.read_json(path, "results"))
-    cards = [
-        sections.rollout_card(kept["record"], index, base64.b64decode(film))
-        for index, film in enumerate(kept["films"])
-    ]
-    return Scored(kept["record"], cards)
+    summary, shown = {}, []
+    if judged := [each for each in records if each["success_rate"] is not None]:
+        successes, episodes = sections.pooled(judged)
+        summary["success_rate"] = successes / episodes
+        shown.append(sections.success_section({f"By {policy.card.modality}": judged}))
+    if rewarded := [each for each in records if "best_reward" in each]:
+        summary["best_reward"] = sum(each["best_reward"] for each in rewarded) / len(rewarded)
+        shown.append(sections.reward_section(rewarded))
+    cards = [card for result in results for card in result.cards]
+    shown.append(Section("Rollouts", "Each task's first episodes.", cards=cards))
+    return Outcome(summary, {"protocols": sections.protocols(records), "evaluations": records}, shown)

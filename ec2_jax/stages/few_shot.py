@@ -1,30 +1,34 @@
 """`few_shot`: fits a head on a frozen model and exports the policy."""
 
 import dataclasses
-import textwrap
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.report import Outcome, Section
 from ec2_jax.analysis.sections import curves_section, rule_in_words
+from ec2_jax.commands import FewShotConfig
+from ec2_jax.data.converting import prepared
+from ec2_jax.envs import recording
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.errors import UserError
-from ec2_jax.methods.plugins import check_carries_policy, import_paths
+from ec2_jax.evaluation.scoring import score
+from ec2_jax.evaluation.setups import own_setup
+from ec2_jax.imitation.adaptation import adapt
+from ec2_jax.imitation.fitting import fit_head
+from ec2_jax.imitation.held_out import held_out_errors
+from ec2_jax.imitation.selection import Choice, Lessons, select_lessons
+from ec2_jax.methods.base import check_carries_policy
+from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
-from ec2_jax.policy.examples import make_examples
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
-from ec2_jax.stages.adaptation import adapt
-from ec2_jax.stages.configs import FewShotConfig
-from ec2_jax.stages.demonstrations import Lessons, default_instructions, gather
-from ec2_jax.stages.heads import train_head
-from ec2_jax.stages.held_out import held_out_errors
-from ec2_jax.stages.scoring import own_setup, score
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.presets import head_settings
+from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import Monitor
 from ec2_jax.training.metrics import read_metrics
+
+_DEFAULT_TASKS = ("drawer-open",)
 
 
 @stage
@@ -40,7 +44,7 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     policy = fit_policy(config, model, workdir, workdir / "fits" / "adaptation", destination, lessons)
     held_out = Outcome({}, {}, [])
     if not policy.card.simulator:
-        held_out = held_out_errors(config, model, lessons, workdir / "fits")
+        held_out = held_out_errors(config.imitation, model, lessons, workdir / "fits")
     rows = read_metrics(workdir)
     summary = {"action_error": rows[-1]["action_error"], **online_successes(workdir)}
     protocols = []
@@ -79,36 +83,33 @@ def fit_policy(
     """Adapts the model in `adapting`, fits a head in `folder` and exports it, unless that is done."""
     if not destination.exists():
         lessons = lessons or gather(config, model)
-        export_policy(fit_head(config, adapt(config, model, lessons, adapting), folder, lessons), destination)
-    return import_policy(destination, import_paths(model.config))
+        model = adapt(config.imitation, model, lessons, adapting)
+        export_policy(fit_head(config.imitation, model, folder, lessons, online_scoring(config)), destination)
+    return import_policy(destination, import_paths(model.config, model.backbone.config, config.policy))
 
 
-def fit_head(config: FewShotConfig, model: Model, folder: Path, lessons: Lessons) -> BatchedPolicy:
-    card, instructions = lessons.card, default_instructions(config, model, lessons)
-    demonstrations = [each.demonstration for each in lessons.chosen]
-    beside, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
+def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
+    """Policies that take fewer can share one recording of `recorded` demonstrations."""
+    head, count = head_settings(config, model.config), config.demonstrations.count
+    choice = Choice(count, config.tasks, config.data)
+    if config.data:
+        sources = [prepared(path, model.backbone.config.source_size, config.workers) for path in config.data]
+        return select_lessons(sources, model, head, config.instruction, choice)
+    how = dataclasses.replace(config.demonstrations, count=max(recorded, count)), config.seed, config.workers
+    sources = [recording.demonstrations(task, *how) for task in config.tasks or _DEFAULT_TASKS]
+    lessons = select_lessons(sources, model, head, config.instruction, choice)
+    return lessons._replace(videos=lambda task: recording.instruction_videos(task, *how))
 
-    def as_policy(variables: dict[str, Any]) -> BatchedPolicy:
-        return BatchedPolicy(model, card, variables | beside, instructions)
 
+def online_scoring(config: FewShotConfig) -> Monitor | None:
     protocol = dataclasses.replace(config.evaluation, engine=config.online_engine)
-    online = dataclasses.replace(config, evaluation=protocol) if config.evaluate_every else config
+    scoring = dataclasses.replace(config.scoring, evaluation=protocol)
 
-    def success(variables: dict[str, Any]) -> dict[str, float]:
-        policy = as_policy(variables)
-        results = [score(policy, own_setup(policy, task), online) for task in instructions]
-        return {"success_rate": float(np.mean([result.success_rate for result in results]))}
+    def success(policy: BatchedPolicy) -> dict[str, float]:
+        records = [score(policy, own_setup(policy, task), scoring).record() for task in policy.instructions]
+        return {"success_rate": float(np.mean([each["success_rate"] for each in records]))}
 
-    variables = train_head(
-        config,
-        card.head,
-        examples,
-        [each.task for each in demonstrations],
-        folder=folder,
-        description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
-        monitor=Monitor(success, config.evaluate_every) if config.evaluate_every else None,
-    )
-    return as_policy(variables)
+    return Monitor(success, config.evaluate_every) if config.evaluate_every else None
 
 
 def online_successes(folder: Path) -> dict[str, float]:

@@ -5,16 +5,16 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ec2_jax import files, remote
-from ec2_jax.analysis import driving
-from ec2_jax.driving import grammar, town
-from ec2_jax.methods.driving import METHODS
-from ec2_jax.parallel import cores, map_ahead
-from ec2_jax.policy.driver import load_driver
-from ec2_jax.progress import progress_bar
-from ec2_jax.stages.configs import LcilConfig
-from ec2_jax.stages.drivers import Repeat
-from ec2_jax.stages.workdir import Outcome, Results, opened, stage
+from ec2_jax.analysis.report import Outcome
+from ec2_jax.config import LcilConfig
+from ec2_jax.lcil import figures, grammar, town
+from ec2_jax.lcil.driver import load_driver
+from ec2_jax.lcil.methods import METHODS
+from ec2_jax.lcil.repeats import Repeat
+from ec2_jax.runtime.parallel import cores, map_ahead
+from ec2_jax.runtime.progress import progress_bar
+from ec2_jax.stages.workdir import Results, opened, stage
+from ec2_jax.storage import files, remote
 
 # By the routes that they train on, which two experiments share.
 _COLLECTIONS = {name: town.EXPERIMENTS[name].trained_on for name in ("harder", "composite", "multi")}
@@ -27,7 +27,7 @@ def run(config: LcilConfig, workdir: files.PathLike) -> Results:
     results = _experiments(config, workdir)
     with opened(workdir, "lcil", config) as folder:
         journey = load_driver(folder / "driver").drive(config.say)
-        (folder / "route.png").write_bytes(driving.journey_map(journey.path).content)
+        (folder / "route.png").write_bytes(figures.journey_map(journey.path).content)
     return {**results, "protocols": [f"{journey} Its route is in {str(workdir).rstrip('/')}/route.png"]}
 
 
@@ -65,7 +65,7 @@ def _experiments(config: LcilConfig, workdir: Path) -> Outcome:
 
     def routes(method: str, *experiments: str) -> float:
         return float(
-            sum(driving.column(results, e, method, "followed").mean() for e in experiments) / len(experiments)
+            sum(figures.column(results, e, method, "followed").mean() for e in experiments) / len(experiments)
         )
 
     summary = {
@@ -76,13 +76,13 @@ def _experiments(config: LcilConfig, workdir: Path) -> Outcome:
     kept = {
         experiment: {
             method: {
-                measure: driving.column(results, experiment, method, measure).tolist()
+                measure: figures.column(results, experiment, method, measure).tolist()
                 for measure in ("action_error", "followed")
             }
             for method in METHODS
         }
         for experiment in results
     }
-    makers = driving.routes_section, driving.errors_section, driving.claims_section, driving.contexts_section
-    details = {"experiments": kept, "claims": driving.claims(results)}
+    makers = figures.routes_section, figures.errors_section, figures.claims_section, figures.contexts_section
+    details = {"experiments": kept, "claims": figures.claims(results)}
     return Outcome(summary, details, [make(results) for make in makers], [workdir / "driver"])

@@ -9,17 +9,17 @@ from typing import cast
 
 import numpy as np
 
-from ec2_jax import files
-from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.report import Outcome, Section
 from ec2_jax.analysis.sections import contact_card, episode_card
+from ec2_jax.commands import PrepareConfig
 from ec2_jax.data.converting import convert
 from ec2_jax.data.lerobot_export import write_lerobot
 from ec2_jax.data.opening import open_source
 from ec2_jax.data.rlds import Dataset, write_dataset
 from ec2_jax.data.video import spanning_indices
-from ec2_jax.stages import datasets
-from ec2_jax.stages.configs import PrepareConfig
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.envs import recording
+from ec2_jax.stages.workdir import stage
+from ec2_jax.storage import files
 
 _LOG = logging.getLogger(__name__)
 _SHEET_EPISODES = 24
@@ -81,10 +81,10 @@ def _read(config: PrepareConfig, destination: Path) -> Outcome:
 def _record(config: PrepareConfig, destination: Path) -> Outcome:
     if not destination.exists():
         if config.record == "corpus":
-            recordings = [datasets.corpus(config.corpus, config.seed, config.workers)]
+            recordings = [recording.corpus(config.corpus, config.seed, config.workers)]
         else:
             recordings = [
-                datasets.demonstrations(task, config.demonstrations, config.seed, config.workers)
+                recording.demonstrations(task, config.demonstrations, config.seed, config.workers)
                 for task in config.tasks
             ]
         with files.atomically(destination) as partial:

@@ -6,26 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from ec2_jax import hosts
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.completion import completion_errors
 from ec2_jax.analysis.game import game_accuracy
-from ec2_jax.analysis.report import Section
+from ec2_jax.analysis.report import Outcome, Section
+from ec2_jax.backbones.encoder import Encoder
+from ec2_jax.commands import CorpusSource, PretrainConfig
 from ec2_jax.data.batches import ClipSampler
+from ec2_jax.data.converting import prepared
 from ec2_jax.data.features import Clip, Whitening, fit_whitening
 from ec2_jax.data.rlds import Dataset
-from ec2_jax.data.tokenizer import named_tokenizer, word_vectors
+from ec2_jax.data.tokenizer import Tokenizer, named_tokenizer, word_vectors
+from ec2_jax.envs import recording
 from ec2_jax.methods.base import Method
+from ec2_jax.methods.corpus import Corpus, open_corpus
 from ec2_jax.methods.ec2 import EC2
-from ec2_jax.methods.plugins import import_paths
-from ec2_jax.policy.backbone import Backbone
+from ec2_jax.plugins import import_paths, own_settings
 from ec2_jax.policy.model import Model, build_method, load_model
-from ec2_jax.stages import datasets
-from ec2_jax.stages.configs import PretrainConfig
-from ec2_jax.stages.corpus import open_corpus
-from ec2_jax.stages.workdir import Outcome, stage
+from ec2_jax.runtime import hosts
+from ec2_jax.runtime.mesh import check_batch_size
+from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import Run, Variables, train
-from ec2_jax.training.mesh import check_batch_size
 from ec2_jax.training.metrics import read_metrics
 
 _SHOWN_TASKS = 6
@@ -40,23 +41,22 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
     """Leaves the model at `workdir/model`."""
     # What can be refused comes before the minutes of recording.
     check_batch_size(config.training.batch_size)
-    backbone, tokenizer = Backbone.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
-    sources, features, training, held_out, skipped = corpus = open_corpus(config, backbone, tokenizer)
+    backbone, tokenizer = Encoder.pretrained(config.backbone), named_tokenizer(config.model.tokenizer)
+    own_settings(config.model, "method")
+    sources, features, _, training, held_out, skipped = corpus = corpus_of(config, backbone, tokenizer)
 
     destination = workdir / "model"
     if not hosts.on_leader(destination.exists):
         whitening = fit_whitening(features._replace(clips=training), config.model.latent_dim)
         # The leader's, because another make of CPU could turn an axis of nearly equal variance.
         whitening = Whitening(*hosts.from_leader(whitening))
-        sampler = ClipSampler(
-            training, datasets.latents(features, whitening), tokenizer, config.model, config.data_weights
-        )
+        sampler = corpus.sampler(training, whitening, config.model, config.data_weights)
         method = build_method(config.model, sampler.vocabulary)
         variables = _trained(method, sampler, config, workdir)
         hosts.on_leader(lambda: Model(method, variables, backbone, whitening, tokenizer).save(destination))
     if not (measure and hosts.is_leader()):
         return Outcome({}, {}, [], [destination])
-    model = load_model(destination, import_paths(config.model))
+    model = load_model(destination, import_paths(config.model, config.backbone))
 
     summary: dict[str, float] = {}
     details: dict[str, Any] = {
@@ -69,7 +69,7 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
             Section("Held-out clips", "Too few to measure the model on: about 15% of clips are held out.")
         )
     elif model.method.speaks:
-        sampler = corpus.sampler(model, held_out)
+        sampler = corpus.sampler(held_out, model.whitening, model.config)
         game = details["game"] = game_accuracy(model.apply, sampler, config.seed)
         summary |= sections.game_summary(game)
         shown.append(sections.game_section({"Rounds won": game}))
@@ -85,6 +85,13 @@ def pretrain(config: PretrainConfig, workdir: Path, measure: bool = True) -> Out
         shown.append(sections.curves_section("Pre-training", rows := read_metrics(workdir)))
         summary = summary or {"loss": rows[-1]["loss"]}
     return Outcome(summary, details, shown, [destination])
+
+
+def corpus_of(config: CorpusSource, backbone: Encoder, tokenizer: Tokenizer) -> Corpus:
+    """The config's datasets, or else the embedded corpus."""
+    sources = [prepared(path, backbone.config.source_size, config.workers) for path in config.data]
+    sources = sources or [recording.corpus(config.corpus, config.seed, config.workers)]
+    return open_corpus(sources, config.data or ["The corpus"], backbone, tokenizer)
 
 
 def _trained(method: Method, sampler: ClipSampler, config: PretrainConfig, workdir: Path) -> Variables:

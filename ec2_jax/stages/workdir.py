@@ -8,19 +8,20 @@ import json
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
 
-from ec2_jax import __version__, files, hosts, remote
-from ec2_jax.analysis.report import Section, render_report
+from ec2_jax import __version__, plugins
+from ec2_jax.analysis.report import Outcome, Section, render_report
 from ec2_jax.config import flatten, from_dict, to_dict
 from ec2_jax.data.opening import open_dataset, open_source
 from ec2_jax.errors import UserError
-from ec2_jax.methods import plugins
+from ec2_jax.runtime import hosts
+from ec2_jax.storage import files, remote
 from ec2_jax.training import metrics
 from ec2_jax.training.steps import precision
 
@@ -30,7 +31,7 @@ Results = dict[str, Any]
 _OUTPUTS = (
     *("results.json", "report.html", metrics.FILE_NAME, "tensorboard", "checkpoints"),
     *("dataset", "lerobot", "model", "policy", "policies", "fits", "evaluations", "cells", "models"),
-    *("languages", "tables", "driver", "route.png"),
+    *("cells.json", "languages", "tables", "driver", "route.png"),
 )
 _FOLDER_SETTINGS = {"model_path": "model", "policy_path": "policy"}
 _FILE_SETTINGS = ("video", "backbone.weights")
@@ -39,6 +40,7 @@ _FREE_SETTINGS = (
     "workers",
     "shard",
     "dry_run",
+    "score",
     "say",
     "trust",
     "explicit",
@@ -58,23 +60,6 @@ _LIBRARIES = (
     "metaworld",
     "gymnasium-robotics",
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    summary: Mapping[str, float]
-    details: Mapping[str, Any]
-    sections: Sequence[Section]
-    products: Sequence[Path] = ()  # A finished run whose product is gone makes it again.
-
-    @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        return cls(
-            {name: value for part in parts for name, value in part.summary.items()},
-            {name: value for part in parts for name, value in part.details.items()},
-            [section for part in parts for section in part.sections],
-            [product for part in parts for product in part.products],
-        )
 
 
 def stage[Config](body: Callable[[Config, Path], Outcome]) -> Callable[[Config, files.PathLike], Results]:
@@ -131,19 +116,32 @@ def _input_digests(config: Any) -> dict[str, str]:
             digests[key] = files.digest_folder(folder)
         elif key == "data" and value:
             digests[key] = "+".join(open_dataset(path).digest() for path in value)
+        elif key == "demonstrations_from" and value:
+            digests[key] = open_dataset(value).digest()
         elif key == "source" and value:
             digests[key] = open_source(value, config.reader).digest()
         elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
             digests[key] = files.digest_files([path])
+    parts = [getattr(config, name) for name in ("backbone", "policy") if hasattr(config, name)]
     for method in getattr(config, "methods", [config.model.method]) if hasattr(config, "model") else ():
-        sources = plugins.user_sources(dataclasses.replace(config.model, method=method.partition("@")[0]))
-        digests |= {f"module {name}": files.digest_files([path]) for name, path in sources.items()}
+        parts.append(dataclasses.replace(config.model, method=method.partition("@")[0]))
+    for part in parts:
+        digests |= {
+            f"module {name}": files.digest_files([path]) for name, path in plugins.user_sources(part).items()
+        }
     return digests
 
 
 @contextlib.contextmanager
 def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -> Iterator[None]:
-    for source in filter(None, [getattr(config, "source", ""), *getattr(config, "data", ())]):
+    for source in filter(
+        None,
+        [
+            getattr(config, "source", ""),
+            getattr(config, "demonstrations_from", ""),
+            *getattr(config, "data", ()),
+        ],
+    ):
         if folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
             raise UserError(
                 f"{folder} is inside {source}, which is only ever read. Choose a --workdir outside it."
@@ -186,7 +184,9 @@ def _claimed(folder: Path, name: str, command: str, config: Any, shared: bool) -
 
 
 def _has_cells_or_models(folder: Path) -> bool:
-    return any(any(folder.glob(f"{name}/*")) for name in ("cells", "models"))
+    return (folder / "cells.json").exists() or any(
+        any(folder.glob(f"{name}/*")) for name in ("cells", "models")
+    )
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any], schema: type) -> list[str]:

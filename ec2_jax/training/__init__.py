@@ -1,1 +1,1 @@
-"""The one training loop, with its device mesh, checkpoints and metric writers."""
+"""The one training loop, with its checkpoints and metric writers."""

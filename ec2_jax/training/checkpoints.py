@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
-from ec2_jax import files, hosts
 from ec2_jax.errors import UserError
+from ec2_jax.runtime import hosts
+from ec2_jax.storage import files
 
 _VERSION = 1
 _CHECKSUMS = "checksums.json"  # In a step's folder. Releases up to 0.5.0 stored none.

@@ -11,11 +11,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ec2_jax import hosts, remote
 from ec2_jax.config import TrainingConfig
 from ec2_jax.errors import NonFiniteError, Preempted
-from ec2_jax.progress import progress_bar
-from ec2_jax.training import mesh, preemption
+from ec2_jax.runtime import hosts, mesh
+from ec2_jax.runtime.progress import progress_bar
+from ec2_jax.storage import remote
+from ec2_jax.training import preemption
 from ec2_jax.training.checkpoints import Checkpoints, Position
 from ec2_jax.training.metrics import MetricWriter
 from ec2_jax.training.steps import State, compiled_advance, initial_state
@@ -28,7 +29,7 @@ Sample = Callable[..., Any]
 class Monitor(NamedTuple):
     """Extra metrics, measured each time training passes a multiple of `every` steps and at its end."""
 
-    measure: Callable[[Variables], Mapping[str, float]]
+    measure: Callable[[Any], Mapping[str, float]]
     every: int
 
 

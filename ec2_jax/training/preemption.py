@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ec2_jax import hosts
+from ec2_jax.runtime import hosts
 
 
 @contextlib.contextmanager

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int
 
-from ec2_jax.compiling import tuned_jit
 from ec2_jax.config import TrainingConfig
-from ec2_jax.training.mesh import Placement
+from ec2_jax.runtime.compiling import tuned_jit
+from ec2_jax.runtime.mesh import Placement
 
 
 class State(NamedTuple):

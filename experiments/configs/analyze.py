@@ -5,9 +5,18 @@ python -m experiments.analyze --model runs/pretrain/model --workdir runs/analyze
 
 from ml_collections import ConfigDict
 
-from ec2_jax.stages.configs import AnalyzeConfig
-from ec2_jax.stages.presets import preset_config
+from ec2_jax.commands import AnalyzeConfig
+from ec2_jax.presets import defaults, under_presets
 
 
 def get_config(preset: str = "default") -> ConfigDict:
-    return preset_config(AnalyzeConfig, preset)
+    config = defaults(AnalyzeConfig)
+
+    config.corpus.clips_per_task = 32
+    config.corpus.cameras = ("left",)
+    config.corpus.image_size = 128
+
+    config.training.steps = 1000
+    config.training.learning_rate = 0.001
+
+    return under_presets(config, preset)

@@ -5,9 +5,16 @@ python -m experiments.evaluate --policy runs/demo/policies/hammer/text
 
 from ml_collections import ConfigDict
 
-from ec2_jax.stages.configs import EvaluateConfig
-from ec2_jax.stages.presets import preset_config
+from ec2_jax.commands import EvaluateConfig
+from ec2_jax.presets import defaults, under_presets
 
 
 def get_config(preset: str = "default") -> ConfigDict:
-    return preset_config(EvaluateConfig, preset)
+    config = defaults(EvaluateConfig)
+
+    config.seed = 0
+    config.evaluation.episodes = 50
+    config.evaluation.protocol = "own"
+    config.evaluation.engine = "mujoco"
+
+    return under_presets(config, preset)

@@ -5,9 +5,22 @@ python -m experiments.prepare --config.record=demonstrations --workdir runs/demo
 
 from ml_collections import ConfigDict
 
-from ec2_jax.stages.configs import PrepareConfig
-from ec2_jax.stages.presets import preset_config
+from ec2_jax.commands import PrepareConfig
+from ec2_jax.presets import defaults, under_presets
 
 
 def get_config(preset: str = "default") -> ConfigDict:
-    return preset_config(PrepareConfig, preset)
+    config = defaults(PrepareConfig)
+
+    config.record = "corpus"
+    config.image_size = 128
+
+    config.corpus.clips_per_task = 32
+    config.corpus.cameras = ("left",)
+    config.corpus.image_size = 128
+
+    config.tasks = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", "hammer")
+    config.demonstrations.count = 10
+    config.demonstrations.camera = "left"
+
+    return under_presets(config, preset)

@@ -5,9 +5,23 @@ python -m experiments.sweep --workdir runs/sweep
 
 from ml_collections import ConfigDict
 
-from ec2_jax.stages.configs import SweepConfig
-from ec2_jax.stages.presets import preset_config
+from ec2_jax.commands import SweepConfig
+from ec2_jax.presets import defaults, under_presets
 
 
 def get_config(preset: str = "default") -> ConfigDict:
-    return preset_config(SweepConfig, preset)
+    config = defaults(SweepConfig)
+
+    config.methods = ("ec2",)
+    config.tasks = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", "hammer")
+    config.counts = (10,)
+    config.instructions = ("text", "video")
+    config.cameras = ("left",)
+    config.seeds = (0,)
+
+    config.corpus.clips_per_task = 32
+    config.training.steps = 2000
+    config.fitting.steps = 3000
+    config.evaluation.episodes = 20
+
+    return under_presets(config, preset)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ec2_jax import files
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, decode_image
 from ec2_jax.data.sentences import in_turn
@@ -15,6 +14,7 @@ from ec2_jax.data.sources import arrays, hdf5
 from ec2_jax.data.sources.base import Source, episode_from, side_by_side
 from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys
+from ec2_jax.storage import files
 
 _IMAGES = "observations/images/"
 _SENTENCES = [[name] for name in ("language_instruction", "instruction", "language_raw", "task")]

@@ -13,7 +13,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from ec2_jax import files
 from ec2_jax.config import ReaderConfig
 from ec2_jax.data import limits, sentences
 from ec2_jax.data.episodes import Episode, Film, Frame
@@ -21,6 +20,7 @@ from ec2_jax.data.sources import folders
 from ec2_jax.data.sources.keys import Keys
 from ec2_jax.data.video import as_frame
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 

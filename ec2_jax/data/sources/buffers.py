@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ec2_jax import files
 from ec2_jax.data.sources.keys import natural_order
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 ENDS = "meta/episode_ends"
 _DESCRIPTIONS = (".zarray", "zarr.json")  # In zarr's formats 2 and 3.

@@ -5,9 +5,9 @@ from typing import Any
 
 import h5py
 
-from ec2_jax import files
 from ec2_jax.data.sources.folders import listing
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 SUFFIXES = (".hdf5", ".h5")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyarrow.parquet
 
-from ec2_jax import files
 from ec2_jax.data.sources import tables
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 _TEXTS = (*tables.SUFFIXES, *tables.LOOSE_SUFFIXES, ".yaml", ".yml")
 # These are never opened, so only a name can tell what one holds.

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ec2_jax import files
 from ec2_jax.data import decoding, limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
 from ec2_jax.data.sentences import in_turn
@@ -23,6 +22,7 @@ from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys
 from ec2_jax.data.sources.lerobot_index import Entry, Index
 from ec2_jax.errors import UserError, check_choice
+from ec2_jax.storage import files
 
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _NUMBERS = ("float", "int", "uint", "bool")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ec2_jax import files
 from ec2_jax.data.sources import tables
 from ec2_jax.data.sources.base import file_within
 from ec2_jax.data.sources.folders import contents
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 
 class Filmed(NamedTuple):

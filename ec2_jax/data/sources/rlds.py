@@ -14,7 +14,6 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from tensorflow_datasets.proto import tf_example_pb2
 
-from ec2_jax import files
 from ec2_jax.data import limits
 from ec2_jax.data.episodes import Episode, Frame, decode_image
 from ec2_jax.data.feature_classes import check_feature_classes
@@ -24,6 +23,7 @@ from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by
 from ec2_jax.data.sources.columns import unlabelled
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError, check_choice
+from ec2_jax.storage import files
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _CODE_POINTS = "observation/instruction"  # Language Table's sentences, padded with zeros.

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax import files
 from ec2_jax.data import limits
 from ec2_jax.data.sources import numerals, table_files
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 LOOSE_SUFFIXES = (".txt", ".json")  # These may hold a table, or anything else.

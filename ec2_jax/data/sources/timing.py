@@ -9,10 +9,10 @@ import av
 import numpy as np
 from jaxtyping import Float
 
-from ec2_jax import files
 from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Frame
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 
 class Header(NamedTuple):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from ec2_jax import files
 from ec2_jax.data import decoding
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.sources import folders, leftovers, tables
@@ -15,6 +14,7 @@ from ec2_jax.data.sources.base import Source, episode_from, file_within, side_by
 from ec2_jax.data.sources.columns import split_slice
 from ec2_jax.data.sources.keys import choose_keys, natural_order
 from ec2_jax.errors import UserError
+from ec2_jax.storage import files
 
 # People often keep one of these beside its conversion.
 _RAW_SUFFIXES = (".mts", ".m2ts", ".ts", ".wmv", ".asf", ".3gp", ".3g2", ".flv", ".ogv", ".mxf")

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ec2_jax.blocks import in_blocks
-from ec2_jax.envs.engine import Observation, Slots, Workers
+from ec2_jax.envs.engine import Engine, Observation, Slots, Workers
 from ec2_jax.envs.mjx.physics import State
 from ec2_jax.envs.mjx.programs import block_size, program
 from ec2_jax.envs.setup import Setup, Start, diverged
+from ec2_jax.runtime.blocks import in_blocks
 
 
-class MjxEngine:
+class MjxEngine(Engine):
     """Between looks the state, a few hundred numbers an episode, waits on the host.
 
     The renderer needs it there anyway, and the live episodes can then be packed into full blocks.

@@ -9,12 +9,12 @@ import mujoco
 from jaxtyping import Array, Bool, Float
 from mujoco import mjx
 
-from ec2_jax.compiling import in_float32
 from ec2_jax.envs.mjx.contacts import Budget, Collider, Near
 from ec2_jax.envs.mjx.kinematics import kinematics
 from ec2_jax.envs.mjx.shapes import as_boxes_and_capsules
 from ec2_jax.envs.mjx.solver import solve
 from ec2_jax.envs.setup import Snapshot
+from ec2_jax.runtime.compiling import in_float32
 
 _SUBSTEPS_PER_SEARCH = 5  # Between searches for the nearest pairs. Nothing moves far in that time.
 _DIVERGED = 1e10  # Where the C engine gives up too.

@@ -9,10 +9,10 @@ import mujoco
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float
 
-from ec2_jax.cache import keep_compiled_programs
 from ec2_jax.envs.mjx.physics import DeviceTask, State
 from ec2_jax.envs.setup import Snapshot
 from ec2_jax.envs.tasks import TASKS
+from ec2_jax.storage.cache import keep_compiled_programs
 
 
 def block_size() -> int:

@@ -1,0 +1,97 @@
+"""A backbone with its weights, frozen: frames in, pooled features out."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ec2_jax import plugins
+from ec2_jax.backbones.base import Backbone, Grid, Weights
+from ec2_jax.config import BackboneConfig, to_dict
+from ec2_jax.errors import UserError
+from ec2_jax.runtime.blocks import block_size, in_blocks
+from ec2_jax.runtime.compiling import in_float32
+from ec2_jax.storage import files
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder:
+    config: BackboneConfig
+    weights: Weights = dataclasses.field(repr=False)
+    _compiled_blocks: set[int] = dataclasses.field(default_factory=set, init=False, repr=False)
+
+    @classmethod
+    def pretrained(cls, config: BackboneConfig) -> "Encoder":
+        return cls(config, jax.tree.map(np.asarray, plugins.build(config, "backbone").load()))
+
+    def __call__(
+        self, frames: Sequence[np.ndarray] | np.ndarray, block: int = 0
+    ) -> Float[np.ndarray, "batch feature"]:
+        """Takes uint8 frames of any size."""
+        images = np.stack(list(map(self._backbone.preprocess, frames)))
+        encode = functools.partial(_encode, self._backbone, self._device_weights)
+        block = block or block_size()
+        features = in_blocks(encode, block, images, compiled=block in self._compiled_blocks)
+        self._compiled_blocks.add(block)
+        return features
+
+    def tracking_grids(self, frame: np.ndarray, most_pixels: int) -> list[Array]:
+        """Of one frame, scaled to at most `most_pixels` a side."""
+        smaller = dataclasses.replace(self.config, image_size=min(self.config.image_size, most_pixels))
+        backbone = dataclasses.replace(self._backbone, config=smaller)
+        return _tracking_grids(backbone, self._device_weights, backbone.preprocess(frame))
+
+    def digest(self) -> str:
+        return self._digest
+
+    @functools.cached_property
+    def _backbone(self) -> Backbone:
+        return plugins.build(self.config, "backbone")
+
+    @functools.cached_property
+    def _device_weights(self) -> Weights:
+        return jax.device_put(self._backbone.for_device(self.weights))
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        """Of the weights and the code themselves: a file can change under its name."""
+        weights = [self.config.plugins, files.digest_arrays(jax.tree.leaves(self.weights))]
+        code = files.digest_files(plugins.user_sources(self.config).values())
+        return files.digest_value([{**to_dict(self.config), "weights": weights}, code, jax.default_backend()])
+
+
+def pool(grid: Grid, cells: int) -> Float[Array, "batch feature"]:
+    """Each channel's mean around each point of a `cells` by `cells` lattice; 1 is the plain mean.
+
+    The cells overlap, so features change smoothly as an object moves. From ten demonstrations
+    that places it far better than a soft-argmax does.
+    """
+    if grid.ndim != 4 or grid.shape[1] != grid.shape[2]:
+        raise UserError(
+            f"The backbone returned shape {list(grid.shape)}. Return [batch, side, side, channel]; "
+            "the side is 1 for one vector a frame."
+        )
+    matrix = pooling_matrix(grid.shape[1], cells)
+    return (matrix @ grid.reshape(len(grid), -1, grid.shape[-1])).reshape(len(grid), -1)
+
+
+def pooling_matrix(side: int, grid: int) -> Float[np.ndarray, "cell pixel"]:
+    pixels, centres = ((np.arange(count) + 0.5) / count for count in (side, grid))
+    tents = np.stack([np.interp(pixels, centres, cell) for cell in np.eye(grid)])
+    tents /= np.maximum(tents.sum(1, keepdims=True), 1e-9)
+    return np.kron(tents, tents).astype(np.float32)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@in_float32
+def _encode(backbone: Backbone, weights: Weights, images: Array) -> Array:
+    return pool(backbone(weights, images), backbone.config.grid)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@in_float32
+def _tracking_grids(backbone: Backbone, weights: Weights, image: Array) -> list[Array]:
+    return [grid[0] for grid in backbone.tracking_grids(weights, image[None])]

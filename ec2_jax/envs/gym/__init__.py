@@ -1,0 +1,1 @@
+"""Gymnasium, both ways: its environments here, and our tasks there."""

@@ -1,0 +1,1 @@
+"""Features to actions, each with its loss."""

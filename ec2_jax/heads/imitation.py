@@ -1,0 +1,122 @@
+"""Behaviour cloning (section 3.4): a head between the standardising of its inputs and of its actions."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from ec2_jax import plugins
+from ec2_jax.config import PolicyConfig
+from ec2_jax.errors import UserError
+from ec2_jax.heads.base import Context, Loss
+from ec2_jax.heads.losses import l1_loss
+from ec2_jax.heads.projections import Projection, leading_axes, projected, task_choice
+
+_VARIANCE_FLOOR = 1e-5  # Batch norm's usual epsilon. It also keeps a constant column finite.
+_SAMPLED_ROWS = 8  # Of a batch, to measure a head that gives no action error of its own.
+_WIDE = ("frame", "gpt", "prompt")
+# These have their sizes already. With one task, scaling the prompt would magnify mere paraphrase.
+_SIZED = ("prompt", "layout")
+
+
+class Inputs(NamedTuple):
+    """All that a head sees. The instruction reaches it only through the frozen GPT."""
+
+    frame: Float[Any, "batch feature"]
+    gpt: Float[Any, "batch dim"]
+    # The GPT's output when shown no frame. In `gpt` the frames all but drown the instruction.
+    prompt: Float[Any, "batch dim"]
+    proprio: Float[Any, "batch proprio"]
+    layout: Float[Any, "batch layout"]  # Of the episode's first frame.
+
+
+class Examples(NamedTuple):
+    inputs: Inputs
+    actions: Float[Any, "batch chunk action"]
+    valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.
+
+
+def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
+    values = values.reshape(-1, values.shape[-1])
+    mean, variance = values.mean(0, np.float64), values.var(0, np.float64)
+    return {"mean": mean.astype(np.float32), "variance": variance.astype(np.float32)}
+
+
+def fit_projections(
+    inputs: Inputs, tasks: Int[np.ndarray, "step"], head: PolicyConfig
+) -> dict[str, Projection]:
+    """The leading axes of each wide input, since ten demonstrations span few, or the prompt's task."""
+    projections = {}
+    for name in _WIDE:
+        if not (values := getattr(inputs, name)).size:
+            continue
+        rows = values.reshape(-1, values.shape[-1])
+        if name == "prompt" and 1 < len(np.unique(tasks)) <= head.most_choices:
+            projections[name] = task_choice(rows, np.repeat(tasks, values.shape[1]))
+        elif 0 < head.components < rows.shape[1]:
+            mean, variance = _moments(rows).values()
+            deviation = np.ones_like(mean) if name in _SIZED else np.sqrt(variance + _VARIANCE_FLOOR)
+            projections[name] = leading_axes(rows, deviation, mean, head.components)
+    return projections
+
+
+def project(inputs: Inputs, projections: Mapping[str, Projection]) -> Inputs:
+    return inputs._replace(
+        **{name: projected(getattr(inputs, name), each) for name, each in projections.items()}
+    )
+
+
+def statistics(inputs: Inputs, actions: Float[np.ndarray, "step action"]) -> dict[str, Any]:
+    """The `constants` of `Imitation`, from all the demonstrations."""
+    limits = {"low": actions.min(0), "high": actions.max(0)}
+    present = {name: _moments(x) for name, x in inputs._asdict().items() if x.size}
+    return {**present, "action": _moments(actions) | limits}
+
+
+class Imitation(nn.Module):
+    config: PolicyConfig
+    action_size: int
+
+    def setup(self) -> None:
+        self.head = plugins.build(self.config, "head", self.action_size)
+
+    def loss(self, batch: Examples, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
+        """The batch's inputs are projected already."""
+        context = self._context(batch.inputs, by_batch=self.config.batch_norm)
+        action = self.variables["constants"]["action"]
+        target = (batch.actions - action["mean"]) / jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
+        loss, metrics = self.head.loss(context, target, batch.valid, key)
+        if "action_error" not in metrics:
+            context, target, valid = jax.tree.map(lambda x: x[:_SAMPLED_ROWS], (context, target, batch.valid))
+            guess = self.head.act(context, jax.random.split(jax.random.fold_in(key, 1), len(target)))
+            metrics = {**metrics, "action_error": l1_loss(guess, target, valid)}
+        return loss, metrics
+
+    def act(self, inputs: Inputs, draws: Int[Array, "batch number"]) -> Float[Array, "batch chunk action"]:
+        """In the demonstrations' units and within their range. A row's `draws` seed its random key."""
+        constants = self.variables["constants"]
+        context = self._context(project(inputs, constants.get("projections", {})), by_batch=False)
+        keys = jax.vmap(lambda row: functools.reduce(jax.random.fold_in, row, jax.random.key(0)))(draws)
+        chunks = self.head.act(context, keys)
+        if chunks.shape != (shape := (len(draws), self.config.chunk, self.action_size)):
+            raise UserError(f"The head returned actions of shape {list(chunks.shape)}. Return {list(shape)}.")
+        action = constants["action"]
+        actions = action["mean"] + chunks * jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
+        return jnp.clip(actions, action["low"], action["high"])
+
+    def _context(self, inputs: Inputs, by_batch: bool) -> Context:
+        """The inputs are frozen, so their exact statistics stand in for batch norm's running ones."""
+        constants, parts = self.variables["constants"], {}
+        for name, x in inputs._asdict().items():
+            if x.size and (scale := getattr(self.config, f"{name}_scale")):
+                moments = {} if by_batch else constants[name]
+                if name in (*_SIZED, *constants.get("projections", ())):
+                    moments = {**moments, "variance": 1.0}
+                parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
+        condition = parts.pop("prompt", None) if self.config.film else None
+        return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

@@ -1,0 +1,1 @@
+"""Demonstrations in, a policy out."""

@@ -1,0 +1,50 @@
+"""Pre-training continued on a policy's own demonstrations, so that the model can tell their tasks apart."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from ec2_jax.config import ImitationConfig
+from ec2_jax.data.batches import ClipSampler
+from ec2_jax.data.features import Whitening
+from ec2_jax.imitation.selection import Lessons
+from ec2_jax.policy.model import Model, build_method
+from ec2_jax.training.loop import train
+
+_ALIGNMENT_WEIGHT = 2.0
+_CLIP_NOISE = 0.6  # With less, the speaker learns its few clips by heart and misnames new ones.
+
+
+def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path) -> Model:
+    """It uses no action. With one task the instruction says nothing, and the model comes back as it was."""
+    chosen = [lesson for lesson in lessons.chosen if lesson.clip.length > 1]
+    if not (config.adapt and model.method.trains and len({each.demonstration.task for each in chosen}) > 1):
+        return model
+
+    features = np.concatenate([each.demonstration.features for each in chosen])
+    # Another scene lies far from the corpus's mean. The axes stay, so they mean what they meant.
+    deviations = model.whitening(features).std(0)
+    whitening = Whitening(features.mean(0), model.whitening.projection / np.maximum(deviations, 1e-3))
+    firsts = np.cumsum([0, *(each.clip.length for each in chosen)]).tolist()
+    clips = [
+        dataclasses.replace(clip, first_row=first, dataset=0, task=shown.task, instructions=shown.sentences)
+        for (clip, shown), first in zip(chosen, firsts, strict=False)
+    ]
+    aligned = model.method.aligns and all(clip.instructions for clip in clips)
+    settings = dataclasses.replace(
+        model.config, alignment_weight=_ALIGNMENT_WEIGHT * aligned, clip_noise=_CLIP_NOISE
+    )
+    sampler = ClipSampler(clips, whitening(features), model.tokenizer, settings)
+    method = build_method(settings, list(dict.fromkeys([*model.method.vocabulary, *sampler.vocabulary])))
+    variables = train(
+        method.clone(game_weight=config.aligned_game_weight) if aligned else method,
+        sampler.sample,
+        config.adaptation,
+        seed=config.seed,
+        folder=folder,
+        description="Adapting to the demonstrations",
+        constants=model.variables.get("constants"),
+        params=model.variables["params"],
+    )
+    return dataclasses.replace(model, method=method, variables=variables, whitening=whitening)

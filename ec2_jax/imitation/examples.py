@@ -1,0 +1,163 @@
+"""Demonstrations as training examples for a head."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ec2_jax.config import PolicyConfig
+from ec2_jax.data.video import spanning_indices
+from ec2_jax.errors import UserError
+from ec2_jax.heads.imitation import Examples, Inputs
+from ec2_jax.imitation.waits import active_steps
+from ec2_jax.policy.angles import unwrapped
+from ec2_jax.policy.core import Card, history_lags
+from ec2_jax.policy.landmarks import fit_layouts, no_layouts
+from ec2_jax.policy.model import Instruction, Model
+from ec2_jax.policy.signals import Signals, bounded, fit_signals
+
+_LOG = logging.getLogger(__name__)
+PROMPTS_PER_FRAME = 6
+_COPIES_OF_A_VIDEO = 32
+_BLOCK = 64
+_NEEDS = {
+    "text": "a sentence. Prepare it with reader.sentence, or set instruction=video",
+    "video": "two demonstrations, one to instruct the other",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Demonstration:
+    task: str  # Demonstrations of one task can instruct each other.
+    sentences: list[str]
+    first_frame: np.ndarray
+    features: Float[np.ndarray, "time feature"]
+    proprio: Float[np.ndarray, "time proprio"]
+    actions: Float[np.ndarray, "time action"]
+    other_features: Sequence[Float[np.ndarray, "time feature"]] = ()  # From further cameras.
+
+    def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
+        return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
+
+    def cut(self, steps: slice) -> "Demonstration":
+        tables = {name: getattr(self, name)[steps] for name in ("features", "proprio", "actions")}
+        others = [each[steps] for each in self.other_features]
+        return dataclasses.replace(self, **tables, other_features=others)
+
+
+def make_examples(
+    model: Model, card: Card, demonstrations: Sequence[Demonstration], fitted: Sequence[int], seed: int
+) -> tuple[dict[str, Any], list[Examples]]:
+    """Runs the frozen model once over every frame, under several instructions each.
+
+    Also returns the policy's `signals` and `landmarks`, which come from the `fitted` demonstrations alone.
+    """
+    rng = np.random.default_rng(seed)
+    instructions, allowed = instruction_choices(model, card, demonstrations, rng)
+    encoded = model.encode_instructions(instructions, _BLOCK)
+    lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
+
+    def examples(demonstration: Demonstration, choices: list[int], layout: np.ndarray) -> Examples:
+        steps = np.arange(len(demonstration.actions))[:, None]
+        times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
+        history = model.latents(demonstration.features)[np.maximum(times, 0)]
+        prompts = rng.choice(choices, len(times))
+        chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
+        gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
+        gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
+        ahead = steps + np.arange(card.head.chunk)
+        return Examples(
+            Inputs(
+                np.hstack([demonstration.features, *demonstration.other_features]),
+                gpt,
+                alone,
+                demonstration.proprio,
+                np.tile(layout, (len(steps), 1)),
+            ),
+            demonstration.actions[np.minimum(ahead, len(steps) - 1)],
+            ahead < len(steps),
+        )
+
+    firsts = [each.first_frame for each in demonstrations]
+    landmarks, starts = (
+        fit_layouts(model.backbone, firsts, fitted)
+        if card.head.layout_scale
+        else (None, no_layouts(len(firsts)))
+    )
+    signals, imitated = as_imitated(demonstrations, fitted, card.head)
+    variables = {"signals": signals} | ({"landmarks": landmarks} if landmarks else {})
+    return variables, list(map(examples, imitated, allowed, starts))
+
+
+def as_imitated(
+    demonstrations: Sequence[Demonstration], fitted: Sequence[int], head: PolicyConfig
+) -> tuple[Signals, list[Demonstration]]:
+    """With their angles unwrapped, their still joints held, and their waits cut off."""
+    states, actions, tasks = (
+        [getattr(demonstrations[index], name) for index in fitted] for name in ("proprio", "actions", "task")
+    )
+    signals = fit_signals(states, actions, tasks, head.unwrap_angles)
+    imitated = []
+    for each in demonstrations:
+        proprio = unwrapped(each.proprio, signals["state"])
+        proprio = bounded(proprio, signals) if head.bound_state else proprio
+        imitated.append(
+            dataclasses.replace(each, proprio=proprio, actions=unwrapped(each.actions, signals["action"]))
+        )
+    return signals, _without_waits(imitated) if head.skip_waits else imitated
+
+
+def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
+    def effects(each: Demonstration) -> np.ndarray:
+        # With no state, only the frames tell a steady speed from a steady target.
+        seen = each.proprio
+        if not seen.size:
+            seen = np.linalg.norm(each.features - each.features[0], axis=1, keepdims=True)
+            seen[0] = seen[:2].max()  # The camera's noise is in every distance but the first.
+        return np.hstack([each.actions, np.concatenate([seen[1:], seen[-1:]])])
+
+    kept = list(map(Demonstration.cut, demonstrations, active_steps(list(map(effects, demonstrations)))))
+    before, after = (sum(len(each.actions) for each in group) for group in (demonstrations, kept))
+    if after < before:
+        message = "Skipping %d of %d steps, in which the robot waits at its start (policy.skip_waits)."
+        _LOG.info(message, before - after, before)
+    return kept
+
+
+def instruction_choices(
+    model: Model, card: Card, demonstrations: Sequence[Demonstration], rng: np.random.Generator
+) -> tuple[list[Instruction], list[list[int]]]:
+    """The instructions, and which may prompt each demonstration. Its own video never does."""
+    owned: list[tuple[int, Instruction]]
+    if card.modality == "text":
+        owned = [(owner, text) for owner, d in enumerate(demonstrations) for text in d.sentences]
+    else:
+        # Noisy copies get other messages, so the head meets more of the ways to say its task.
+        videos = [d.as_video(model) for d in demonstrations]
+        owned = [
+            (
+                owner,
+                video
+                + rng.uniform(0, 2 * card.head.video_noise) * rng.standard_normal(video.shape, np.float32),
+            )
+            for owner, video in enumerate(videos)
+            for _ in range(_COPIES_OF_A_VIDEO if card.head.video_noise else 1)
+        ]
+
+    allowed = []
+    for index, demonstration in enumerate(demonstrations):
+        choices = [
+            choice
+            for choice, (owner, _) in enumerate(owned)
+            if demonstrations[owner].task == demonstration.task
+            and (card.modality == "text" or owner != index)
+        ]
+        if not choices:
+            need = _NEEDS[card.modality]
+            raise UserError(f"To be instructed by {card.modality}, task {demonstration.task!r} needs {need}.")
+        allowed.append(choices)
+    return [instruction for _, instruction in owned], allowed

@@ -1,0 +1,60 @@
+"""Trains a head on the examples of some demonstrations."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from ec2_jax.config import ImitationConfig, PolicyConfig
+from ec2_jax.heads.imitation import Examples, Imitation
+from ec2_jax.imitation.examples import make_examples
+from ec2_jax.imitation.sampling import ExampleSampler
+from ec2_jax.imitation.selection import Lessons, default_instructions
+from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.policy.model import Model
+from ec2_jax.training.loop import Monitor, Variables, train
+
+
+def fit_head(
+    config: ImitationConfig, model: Model, folder: Path, lessons: Lessons, monitor: Monitor | None = None
+) -> BatchedPolicy:
+    """The `monitor` measures the policy as it stands."""
+    card, instructions = lessons.card, default_instructions(model, lessons, lessons.card.modality)
+    demonstrations = [each.demonstration for each in lessons.chosen]
+    beside, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
+
+    def as_policy(variables: Variables) -> BatchedPolicy:
+        return BatchedPolicy(model, card, variables | beside, instructions)
+
+    variables = train_head(
+        config,
+        card.head,
+        examples,
+        [each.task for each in demonstrations],
+        folder=folder,
+        description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
+        monitor=Monitor(lambda now: monitor.measure(as_policy(now)), monitor.every) if monitor else None,
+    )
+    return as_policy(variables)
+
+
+def train_head(
+    config: ImitationConfig,
+    head: PolicyConfig,
+    examples: Sequence[Examples],
+    tasks: Sequence[str],
+    *,
+    folder: Path,
+    description: str,
+    monitor: Monitor | None = None,
+) -> Variables:
+    sampler = ExampleSampler(examples, tasks, head)
+    return train(
+        Imitation(head, examples[0].actions.shape[-1]),
+        sampler.sample,
+        config.fitting,
+        seed=config.seed,
+        folder=folder,
+        description=description,
+        constants=sampler.statistics,
+        monitor=monitor,
+    )

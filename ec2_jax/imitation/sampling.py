@@ -1,0 +1,115 @@
+"""A head's batches: the demonstrations' steps, varied into starts and slips that they did not have."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from ec2_jax import plugins
+from ec2_jax.config import PolicyConfig
+from ec2_jax.errors import UserError
+from ec2_jax.heads.imitation import Examples, Inputs, fit_projections, project, statistics
+
+_LEAST_CORRELATION = 0.6
+_MOST_SLOWING = 0.2  # The share of its speed that it loses in a step.
+_LEAST_STEPS = 30
+
+
+class ExampleSampler:
+    def __init__(self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig) -> None:
+        examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
+        # What the head leaves out is not copied into every batch.
+        inputs = Inputs(
+            *(
+                x if getattr(head, f"{name}_scale") else x[..., :0]
+                for name, x in examples.inputs._asdict().items()
+            )
+        )
+        if not any(x.size for name, x in inputs._asdict().items() if not (head.film and name == "prompt")):
+            raise UserError(
+                "The head has no input. Raise a policy scale, or give demonstrations with a state."
+            )
+        self._lengths = np.array([len(each.actions) for each in demonstrations])
+        _, numbers, counts = np.unique(tasks, return_inverse=True, return_counts=True)
+        projections = fit_projections(inputs, np.repeat(numbers, self._lengths), head)
+        self.examples = examples._replace(inputs=project(inputs, projections))
+        self.statistics = statistics(self.examples.inputs, examples.actions[:, 0])
+        self.statistics |= {"projections": projections} if projections else {}
+
+        self._head, self._blend = head, head.blend * plugins.resolve(head, "head").blends
+        self._firsts = np.cumsum(self._lengths) - self._lengths
+        self._phases = np.concatenate([np.linspace(0, 1, length) for length in self._lengths])
+        # Each step's task is a run of `_by_task`.
+        self._by_task = np.argsort(numbers, kind="stable")
+        self._runs = np.repeat(
+            np.stack([np.cumsum(counts) - counts, counts])[:, numbers], self._lengths, axis=1
+        )
+        self._gains = steering_gains(demonstrations) if head.drift and inputs.proprio.size else np.zeros(0)
+        self._steered = np.flatnonzero(self._gains)
+        self._noises = [
+            *(head.view_noise * self._deviation(name) for name in ("frame", "gpt")),
+            head.prompt_noise,
+        ]
+
+    def sample(self, rng: np.random.Generator, size: int) -> Examples:
+        head, (frame, gpt, prompt, proprio, layout) = self._head, self.examples.inputs
+        rows, prompts = rng.integers(len(proprio), size=size), rng.integers(gpt.shape[1], size=size)
+        tables = frame, gpt[:, 0], proprio, layout, self.examples.actions
+        parts = [frame[rows], gpt[rows, prompts], proprio[rows], layout[rows], self.examples.actions[rows]]
+        if self._blend:
+            # Between starts nearly everything changes linearly, which a few examples would not teach.
+            one, other = self._same_phase(rng, rows)
+            shares = self._blend * rng.standard_normal(size, np.float32)
+            for part, table in zip(parts, tables, strict=True):
+                part += ((table[one] - table[other]).T * shares).T
+        frame, gpt, proprio, layout, actions = parts
+        prompt = prompt[rows, prompts]
+        if len(steered := self._steered):
+            # An expert never slips, so its demonstrations never show the way back.
+            sizes = 2 * head.drift * rng.random((size, 1), np.float32)
+            deviations = np.sqrt(self.statistics["action"]["variance"][steered])
+            slips = sizes * deviations * rng.standard_normal((size, len(steered)), np.float32)
+            proprio[:, steered] += slips / self._gains[steered]
+            actions[..., steered] -= slips[:, None] / head.chunk
+        for x, noise in zip((frame, gpt, prompt), self._noises, strict=True):
+            if noise:
+                x += noise * rng.standard_normal(x.shape, np.float32)
+        actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
+        return Examples(Inputs(frame, gpt, prompt, proprio, layout), actions, self.examples.valid[rows])
+
+    def _deviation(self, name: str) -> float:
+        return float(np.sqrt(self.statistics[name]["variance"].mean())) if name in self.statistics else 0.0
+
+    def _same_phase(self, rng: np.random.Generator, rows: np.ndarray) -> Int[np.ndarray, "2 batch"]:
+        """Steps as far through two demonstrations of the same task."""
+        firsts, counts = self._runs[:, rows]
+        chosen = self._by_task[firsts + (rng.random((2, len(rows))) * counts).astype(int)]
+        return self._firsts[chosen] + np.rint(self._phases[rows] * (self._lengths[chosen] - 1)).astype(int)
+
+
+def steering_gains(demonstrations: Sequence[Examples]) -> Float[np.ndarray, "action"]:
+    """How much of each action moves the state's value of the same index by 1 in a step.
+
+    It is 0 unless a change of the action shows at once in that value's speed. Where the robot lags, or the
+    action is a target position, the way back from a slip is not this simple.
+    """
+    changes = np.concatenate([np.diff(each.actions[:-1, 0], axis=0) for each in demonstrations])
+    speeds = np.concatenate([np.diff(each.inputs.proprio, axis=0)[:-1] for each in demonstrations])
+    accelerations = np.concatenate([np.diff(each.inputs.proprio, 2, axis=0) for each in demonstrations])
+    return np.array(list(map(_gain, changes.T, speeds.T, accelerations.T)), np.float32)
+
+
+def _gain(change: np.ndarray, speed: np.ndarray, acceleration: np.ndarray) -> float:
+    if _correlation(change, acceleration) <= max(_LEAST_CORRELATION, _correlation(change, speed)):
+        return 0.0
+    causes = np.column_stack([change, np.roll(change, 1), speed])
+    at_once, a_step_later, from_speed = np.linalg.lstsq(causes, acceleration)[0]
+    # Under an unchanged target position the robot slows down. Under an unchanged speed it does not.
+    steers = a_step_later < at_once / 2 and from_speed > -_MOST_SLOWING
+    return float(change.std() / acceleration.std()) if steers else 0.0
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    measurable = len(one) >= _LEAST_STEPS and np.ptp(one) and np.ptp(other)
+    return float(np.corrcoef(one, other)[0, 1]) if measurable else 0.0

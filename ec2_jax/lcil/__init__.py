@@ -1,0 +1,1 @@
+"""L-CIL's driving task, its methods, its driver and its figures."""

@@ -1,0 +1,1 @@
+"""Devices, hosts, threads and progress."""

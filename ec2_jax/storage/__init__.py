@@ -1,0 +1,1 @@
+"""Files, the cache, buckets and format versions."""

@@ -1,0 +1,1 @@
+"""A sweep's grid, its cells and its tables."""
