@@ -14,7 +14,6 @@ _JOINT = "Joint step, micro, batch 64"
 _ROWS = (
     ("speaking", _JOINT),
     ("matmuls", _JOINT),
-    ("recurrence", "L-CIL step"),
     ("winograd", "Frames to features, a frame"),
 )
 
@@ -23,20 +22,16 @@ def _plain_speak(gpt: Any, readout: Any, embedding: Any, _: float, video: Any, c
     return gpt.parent.speaker.decode(video, channel)
 
 
-def _replacements() -> dict[str, tuple[str, Callable[..., Any]]]:
-    from ec2_jax.models.gru import gru  # Not at the top: only the contenders' processes need JAX.
-
-    return {
-        "speaking": ("ec2_jax.models.kernels.speaking.speak", _plain_speak),
-        "matmuls": ("ec2_jax.models.kernels.matmuls.rows_times", lambda x, kernel: x @ kernel),
-        "recurrence": ("ec2_jax.models.kernels.recurrence.gru", gru),
-        "winograd": ("ec2_jax.backbones.resnet.for_cpu", lambda weights: weights),
-    }
+_REPLACEMENTS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "speaking": ("ec2_jax.models.kernels.speaking.speak", _plain_speak),
+    "matmuls": ("ec2_jax.models.kernels.matmuls.rows_times", lambda x, kernel: x @ kernel),
+    "winograd": ("ec2_jax.backbones.resnet.for_cpu", lambda weights: weights),
+}
 
 
 def _contender(settings: dict[str, Any], plain: bool) -> Entry:
     if plain:
-        mock.patch(*_replacements()[settings["kernel"]]).start()
+        mock.patch(*_REPLACEMENTS[settings["kernel"]]).start()
     stage = STAGES[settings["stage"]]
     return pkgutil.resolve_name(stage.contenders["ours"])(stage.settings)._replace(case=settings)
 

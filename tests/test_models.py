@@ -16,7 +16,7 @@ from ec2_jax.methods.game import draw
 from ec2_jax.models.channel import GREEDY, Channel
 from ec2_jax.models.gpt import GPT
 from ec2_jax.models.gru import gru
-from ec2_jax.models.kernels import recurrence, winograd
+from ec2_jax.models.kernels import winograd
 from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.prompts import TextPrompt
 from tests.support import TINY, random_batch
@@ -110,17 +110,12 @@ def test_the_linear_layers_own_gradients_equal_jaxs():
         jax.tree.map(close, gradients, plain)
 
 
-def test_padding_leaves_a_grus_state_alone_and_its_kernel_equals_the_plain_form():
+def test_padding_leaves_a_grus_state_alone():
     inputs = recurrent, start, gates = [
         RNG.normal(size=s).astype(np.float32) for s in ((3, 9), (2, 3), (2, 5, 9))
     ]
     valid = np.arange(5) < np.array([[5], [3]])
     close(gru(*inputs, valid)[1, -1], gru(recurrent, start, gates[:, :3], valid[:, :3])[1, -1])
-    plain, kernel = (
-        jax.jit(jax.value_and_grad(lambda x, form=form: jnp.sin(form(*x, valid)).sum()))(inputs)
-        for form in (gru, recurrence.gru)
-    )
-    jax.tree.map(close, kernel, plain)
 
 
 @settings(max_examples=5)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ec2_jax.models.kernels import recurrence
+from ec2_jax.models.gru import gru
 from ec2_jax.models.kernels.matmuls import Dense
 
 
@@ -29,7 +29,7 @@ class Reader(nn.Module):
         gates = Dense(3 * self.width, name="input_gates")(words)
         recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (self.width, 3 * self.width))
         start = jnp.zeros((len(words), self.width)) if start is None else start
-        states = recurrence.gru(recurrent, start, gates, valid)
+        states = gru(recurrent, start, gates, valid)
         return Reading(states[:, -1], states, valid)
 
 

@@ -15,16 +15,11 @@ def gru(
 
     def step(hidden: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         gates, valid = inputs
-        hidden = cell(hidden, gates, hidden @ recurrent, valid[:, None], axis=1)
+        x_reset, x_update, x_new = jnp.split(gates, 3, axis=1)
+        h_reset, h_update, h_new = jnp.split(hidden @ recurrent, 3, axis=1)
+        # The 2 starts it out remembering the first tokens.
+        update = jnp.where(valid[:, None], jax.nn.sigmoid(x_update + h_update + 2), 1)
+        hidden = update * hidden + (1 - update) * jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
         return hidden, hidden
 
     return jax.lax.scan(step, start, (gates.swapaxes(0, 1), valid.T))[1].swapaxes(0, 1)
-
-
-def cell(hidden: Array, from_input: Array, from_hidden: Array, valid: Array, axis: int) -> Array:
-    """The next state, with the features along `axis`."""
-    x_reset, x_update, x_new = jnp.split(from_input, 3, axis)
-    h_reset, h_update, h_new = jnp.split(from_hidden, 3, axis)
-    # The 2 starts it out remembering the first tokens.
-    update = jnp.where(valid, jax.nn.sigmoid(x_update + h_update + 2), 1)
-    return update * hidden + (1 - update) * jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)

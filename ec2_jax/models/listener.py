@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from ec2_jax.config import SIZES, ModelConfig
 from ec2_jax.models.gpt import GPT
-from ec2_jax.models.kernels import recurrence
+from ec2_jax.models.gru import gru
 from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.layers import ClipEncoder, small_normal
 
@@ -46,7 +46,7 @@ class GRUListener(Listener):
         gates = Dense(3 * width, name="input_gates")(_embed(symbols, width))
         recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (width, 3 * width))
         start, valid = jnp.zeros((len(symbols), width)), jnp.ones(symbols.shape[:2], bool)
-        return recurrence.gru(recurrent, start, gates, valid)[:, -1]
+        return gru(recurrent, start, gates, valid)[:, -1]
 
 
 class GPTListener(Listener):
