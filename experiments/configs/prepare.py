@@ -1,6 +1,8 @@
-"""The embedded corpus, or the test tasks' demonstrations, as a TFDS dataset.
+"""A dataset in TFDS's format: the embedded corpus, recorded demonstrations, or your own --source.
 
-python -m experiments.prepare --config.record=demonstrations --workdir runs/demonstrations
+python -m experiments.prepare --config prepare:demo --workdir runs/corpus
+
+On two CPU cores it takes about a minute, and records 900 clips of 45 tasks.
 """
 
 from ml_collections import ConfigDict
