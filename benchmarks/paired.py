@@ -70,7 +70,7 @@ def play(
         protocol: Any = {"horizon": horizon or own.horizon, "rule": own.rule, "films": 0, "advance": int}
         rollouts = list(roll_out(audited, setup, starts, *acting, **protocol))
     return {
-        "success": [int(each.success) for each in rollouts],
+        "success": [int(bool(each.success)) for each in rollouts],
         "first_success": [each.first_success for each in rollouts],
         "overlap_mm": np.rint(1000 * audited.overlaps).astype(int).tolist(),
     }
