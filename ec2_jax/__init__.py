@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ec2_jax.envs.gym.registry import register_tasks
 from ec2_jax.errors import UserError
+from ec2_jax.extras import needing_full_install
 
 if TYPE_CHECKING:
     from ec2_jax.data.opening import open_dataset
@@ -31,4 +32,5 @@ register_tasks()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ec2_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ec2_jax.{_HOMES[name]}"), name)
+    with needing_full_install(f"ec2_jax.{name}"):
+        return getattr(importlib.import_module(f"ec2_jax.{_HOMES[name]}"), name)

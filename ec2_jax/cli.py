@@ -18,6 +18,7 @@ from ml_collections import ConfigDict
 from ec2_jax import commands
 from ec2_jax.config import LcilConfig, flatten, from_dict, to_dict
 from ec2_jax.errors import Preempted, UserError, check_setting
+from ec2_jax.extras import needing_full_install
 
 # Found by path, never imported: a user's own `experiments` package may shadow ours.
 _SHIPPED_CONFIGS = Path(__file__).parent.parent / "experiments" / "configs"
@@ -49,8 +50,8 @@ COMMANDS = {
 _OWN_FLAGS = {
     "source": ("--source", "LeRobot, RLDS, LOReL, robomimic or LIBERO data, or a folder of videos"),
     "data": ("--data", "a dataset to use in place of the embedded data; repeat it for several"),
-    "model_path": ("--model", "a pre-trained model's folder (required)"),
-    "policy_path": ("--policy", "an exported policy's folder (required)"),
+    "model_path": ("--model", "a pre-trained model's folder or Hub id (required)"),
+    "policy_path": ("--policy", "an exported policy's folder or Hub id (required)"),
     "trust": ("--trust", "module:Class, a class from outside ec2_jax that the model may import; repeatable"),
     "shard": ("--shard", "I/N: run only the Ith of N parts, from 0"),
     "dry_run": ("--dry-run", "print the cost and rebuild the tables, but run nothing"),
@@ -71,14 +72,10 @@ _HOST_FLAGS: dict[str, dict[str, Any]] = {
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments, overrides = _split_overrides(sys.argv[1:] if arguments is None else arguments)
     options = _parser().parse_args(arguments)
-    overrides |= {key: value for key in _OWN_FLAGS if (value := getattr(options, key, None))}
-    workdir = options.workdir or f"runs/{options.command}"
     _set_up_process()
     handler = signal.signal(signal.SIGTERM, _preempt)
     try:
-        config = load_config(options.command, options.config or options.command, overrides)
-        _set_up_devices(options)
-        results = importlib.import_module(f"ec2_jax.stages.{options.command}").run(config, workdir)
+        (_serve if options.command == "serve" else _run_stage)(options, overrides)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -94,6 +91,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os._exit(1)  # A plain exit would wait for hosts that are not coming.
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+def _serve(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if overrides:
+        raise UserError("serve has no config. `ec2-jax serve --help` lists its options.")
+    from ec2_jax.stages import serve
+    from ec2_jax.storage import cache
+
+    cache.keep_compiled_programs()
+    serve.run(options.policy, options.host, options.port, options.key, options.prompt, options.trust)
+
+
+def _run_stage(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    overrides |= {key: value for key in _OWN_FLAGS if (value := getattr(options, key, None))}
+    workdir = options.workdir or f"runs/{options.command}"
+    config = load_config(options.command, options.config or options.command, overrides)
+    _set_up_devices(options)
+    with needing_full_install(options.command):
+        stage = importlib.import_module(f"ec2_jax.stages.{options.command}")
+    results = stage.run(config, workdir)
     for name, value in results["summary"].items():
         print(f"{name}: {value:.3f}" if isinstance(value, float) else f"{name}: {value}")
     for protocol in results.get("protocols", ()):
@@ -104,7 +121,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _spans_hosts(options: argparse.Namespace) -> bool:
-    return any(getattr(options, key, None) is not None for key in _HOST_FLAGS)
+    # `serve` has a --host of another kind.
+    return options.command != "serve" and any(getattr(options, key, None) is not None for key in _HOST_FLAGS)
 
 
 def _set_up_devices(options: argparse.Namespace) -> None:
@@ -193,7 +211,27 @@ def _parser() -> argparse.ArgumentParser:
                 own.add_argument(flag, action=action, dest=key, help=meaning, **named)
         for key in _HOST_FLAGS if command.spans_hosts else ():
             own.add_argument(f"--{key}", **_HOST_FLAGS[key])
+    _add_serve(subparsers)
     return parser
+
+
+def _add_serve(subparsers: Any) -> None:
+    meaning = "Serve a policy to robots, over openpi's WebSocket protocol."
+    own = subparsers.add_parser("serve", help=meaning, description=meaning, allow_abbrev=False)
+    own.add_argument("--policy", required=True, help=_OWN_FLAGS["policy_path"][1])
+    own.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    own.add_argument(
+        "--host", default="127.0.0.1", help="default: 127.0.0.1. Beyond loopback, set EC2_JAX_API_KEY too"
+    )
+    own.add_argument(
+        "--key",
+        action="append",
+        default=[],
+        metavar="NAME=KEY",
+        help="the client's key for a camera, `state` or `prompt`; the state may join several with commas",
+    )
+    own.add_argument("--prompt", help="the instruction for clients that send none")
+    own.add_argument("--trust", action="append", default=[], help=_OWN_FLAGS["trust"][1])
 
 
 def _preempt(*_: Any) -> None:

@@ -73,7 +73,7 @@ install_project() {
 
   echo "Installing ec2_jax into $venv" >&2
   (cd "$root" && "$venv/bin/uv" pip install --quiet --compile-bytecode \
-    --python "$venv/bin/python" --constraints launch/pins.txt --editable '.[dev]' \
+    --python "$venv/bin/python" --constraints launch/pins.txt --editable '.[full,dev]' \
     ${accelerator:+"jax[$accelerator]"}) >&2
   echo "$wanted" >"$venv/installed"
 }

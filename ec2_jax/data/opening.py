@@ -1,7 +1,6 @@
 """`open_dataset`: recognises a dataset's layout."""
 
 import pkgutil
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -55,13 +54,8 @@ def _local(name: files.PathLike) -> Path:
     path = remote.local(name)
     if path.exists():
         return path.absolute()
-    # With a folder of that name here, it is a mistyped path, and no business of the Hub's.
-    if (
-        isinstance(name, str)
-        and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", name)
-        and not path.parent.exists()
-    ):
-        return hub.download_dataset(name)
+    if hub.is_id(name):
+        return hub.snapshot(str(name), "dataset")
     raise UserError(f"{path} does not exist. Check the path of the dataset.")
 
 

@@ -20,7 +20,7 @@ from ec2_jax.policy.model import Model, call
 from ec2_jax.runtime.blocks import in_blocks
 
 _BLOCK = 256
-_LABELS = {
+LABELS = {
     "policy": "The policy's recipe",
     "proprio": "A head on proprioception alone",
     "repeat": "Repeating the last action",
@@ -108,7 +108,7 @@ def _outcome(
             Section(
                 "Held-out episodes",
                 text,
-                table=[("Predictor", "Error"), *((_LABELS[n], f"{e:.3f}") for n, e in scaled.items())],
+                table=[("Predictor", "Error"), *((LABELS[n], f"{e:.3f}") for n, e in scaled.items())],
             )
         ],
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from ec2_jax.backbones.features import features_of
 from ec2_jax.config import Modality, PolicyConfig
+from ec2_jax.data import hub
 from ec2_jax.data.episodes import Episode
 from ec2_jax.data.features import Clip, Features
 from ec2_jax.data.joining import Joiner
@@ -133,7 +134,12 @@ def _select(
         for name, columns in joiner.names.items():
             _LOG.info("The policy's %s, in order: %s.", name, ", ".join(columns))
     assert first
-    return first[1], chosen, spare
+    named = {
+        "state_names": tuple(joiner.names.get("proprio", ())),
+        "action_names": tuple(joiner.names.get("actions", ())),
+        "hub_datasets": tuple(filter(hub.is_id, choice.paths)),
+    }
+    return first[1] | named, chosen, spare
 
 
 def _check(episode: Episode, first_id: str, first: dict[str, Any], model: Model) -> None:

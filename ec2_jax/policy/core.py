@@ -42,6 +42,9 @@ class Card:
     head: PolicyConfig
     other_cameras: dict[str, Shape] = dataclasses.field(default_factory=dict)
     shrunk_to: int = 0  # The shorter side to which `prepare` scaled the demonstrations' frames, if it did.
+    state_names: tuple[str, ...] = ()  # Empty if the demonstrations only numbered their columns.
+    action_names: tuple[str, ...] = ()
+    hub_datasets: tuple[str, ...] = ()  # Never a local path, since a card gets published.
 
     @property
     def cameras(self) -> dict[str, Shape]:
@@ -104,6 +107,20 @@ class BatchedPolicy:
         self.model.tokenizer.encode(text)  # type: ignore[arg-type]  # Refuses what is no sentence.
         return str(text)
 
+    def instruction_shapes(self) -> list[Instruction]:
+        """One instruction for each program that `instruction`'s results can need."""
+        shapes = self.model.instruction_shapes()
+        kinds = shapes if self.model.aligns_instructions else [self.card.modality]
+        return [each for kind in kinds for each in shapes[kind]]
+
+    def warm(self, state: State) -> None:
+        """Compiles the looks of a batch of one, by taking one and throwing it away."""
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(state.instruction))
+        if shapes not in self._warm_shapes:
+            image, *others = (np.zeros((1, *shape), np.uint8) for shape in self.card.cameras.values())
+            self.look(state, image, state.proprio, 1, others)
+            self._warm_shapes.add(shapes)
+
     def init(self, instructions: Sequence[Instruction]) -> State:
         looks = (len(instructions), self._lags[0] + 1)
         latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
@@ -161,6 +178,10 @@ class BatchedPolicy:
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""
         return shrink(frame, self.card.shrunk_to) if self.card.shrunk_to else frame
+
+    @functools.cached_property
+    def _warm_shapes(self) -> set[Any]:
+        return set()
 
     @functools.cached_property
     def _lags(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from ec2_jax.config import from_dict, to_dict
 from ec2_jax.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.model import import_model
+from ec2_jax.policy.readme import write_readme
 from ec2_jax.storage import files
 from ec2_jax.storage.tensors import read_described, write_described
 
@@ -21,6 +22,7 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
         policy.model.save(partial / "model")
         description = {"card": to_dict(policy.card), "instructions": instructions}
         write_described(partial, "policy", description, {"head": policy.variables})
+        write_readme(policy, partial, {})
 
 
 def import_policy(folder: Path, trust: Trust = ()) -> BatchedPolicy:

@@ -14,15 +14,17 @@ from jaxtyping import Bool, Float, Int
 
 from ec2_jax import plugins
 from ec2_jax.backbones.encoder import Encoder
-from ec2_jax.config import BackboneConfig, ModelConfig, from_dict, to_dict
+from ec2_jax.config import BackboneConfig, Modality, ModelConfig, from_dict, to_dict
+from ec2_jax.data import hub
 from ec2_jax.data.features import Whitening
+from ec2_jax.data.limits import SENTENCE_TOKENS
 from ec2_jax.data.tokenizer import Tokenizer
 from ec2_jax.data.video import Video, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.methods.base import Method
 from ec2_jax.runtime.blocks import in_blocks
 from ec2_jax.runtime.compiling import tuned_jit
-from ec2_jax.storage import files, remote
+from ec2_jax.storage import files
 from ec2_jax.storage.tensors import read_described, write_described
 
 # A sentence, or the latent frames that span a video.
@@ -87,6 +89,15 @@ class Model:
         # Row by row, because BLAS rounds a row differently in batches of different sizes.
         return self.whitening(features[:, None])[:, 0]
 
+    def instruction_shapes(self) -> dict[Modality, list[Instruction]]:
+        """A blank video, and a sentence of each length that has a program of its own."""
+        # Both tokenizers spend a token on each of these characters.
+        lengths = range(_TOKEN_MULTIPLE, SENTENCE_TOKENS + 1, _TOKEN_MULTIPLE)
+        return {
+            "text": ["a\0" * (length // 2) for length in lengths],
+            "video": [self.watch(np.zeros((2, 8, 8, 3), np.uint8))],
+        }
+
     def encode_instructions(self, instructions: Sequence[Instruction], block: int = 1) -> Encoded:
         """Takes all sentences or all videos."""
         texts = [text for text in instructions if isinstance(text, str)]
@@ -137,11 +148,11 @@ def build_method(config: ModelConfig, vocabulary: Sequence[int]) -> Method:
 
 
 def load_model(path: files.PathLike, trust: plugins.Trust = ()) -> Model:
-    """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote.
+    """Opens the `model` folder that `pretrain`, `ec_game` or `demo` wrote, or downloads it by its Hub id.
 
     A class that is not built in is imported only if `trust` names it.
     """
-    return import_model(remote.local(path), trust)
+    return import_model(hub.locate(path, "model"), trust)
 
 
 def import_model(folder: Path, trust: plugins.Trust, *beside: plugins.Pluggable) -> Model:

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ec2_jax.data import hub
 from ec2_jax.data.video import Video, as_frame
 from ec2_jax.errors import NonFiniteError, UserError
 from ec2_jax.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, State, seeded
 from ec2_jax.policy.export import import_policy
+from ec2_jax.policy.model import Instruction
 from ec2_jax.policy.signals import StateRange
-from ec2_jax.storage import files, remote
+from ec2_jax.storage import files
 
 
 class Policy:
@@ -30,12 +32,18 @@ class Policy:
     def reset(self, text: str | None = None, video: Video | None = None, seed: int | None = None) -> None:
         """Starts an episode under a sentence, or a video given as frames or as a file's path.
 
-        A head that samples draws anew in each episode, unless a `seed` is given.
+        It compiles all that the episode will run. A head that samples draws anew in each episode,
+        unless a `seed` is given.
         """
         # First, so that after a refused instruction the last episode does not go on.
         self._state = None
+        self.begin(self.batched.instruction(text, video), seed)
+
+    def begin(self, instruction: Instruction, seed: int | None = None) -> None:
+        """`reset`, for an instruction that has been checked and watched, such as one of the policy's own."""
         self._queue.clear()
-        state = self.batched.init([self.batched.instruction(text, video)])
+        state = self.batched.init([instruction])
+        self.batched.warm(state)
         self._state = (
             seeded(state, 0, [next(self._episodes)]) if seed is None else seeded(state, seed % 2**32, [0])
         )
@@ -45,23 +53,35 @@ class Policy:
 
         With several cameras, `image` is a dictionary of frames by the names in `card.cameras`.
         """
+        checked = self._checked(image, proprio)
+        if not self._queue:
+            self._queue.extend(self._look(*checked))
+        return self._queue.popleft()
+
+    def infer(self, image: Any, proprio: Any = ()) -> Float[np.ndarray, "chunk action"]:
+        """Looks now, and returns the next `card.chunk` actions. It drops any that `act` had left."""
+        chunk = self._look(*self._checked(image, proprio))
+        self._queue.clear()
+        return chunk
+
+    def _look(self, state: State, frames: list[np.ndarray], proprio: np.ndarray) -> np.ndarray:
+        image, *others = (frame[None] for frame in frames)
+        state, chunks = self.batched.look(state, image, proprio[None], 1, others)
+        if not np.isfinite(chunks).all():
+            raise NonFiniteError("The policy computed a NaN action. Check the units of proprio.")
+        self._state = state
+        return chunks[0]
+
+    def _checked(self, image: Any, proprio: Any) -> tuple[State, list[np.ndarray], np.ndarray]:
         if self._state is None:
-            raise UserError("Call policy.reset(text=...) or policy.reset(video=...) before act.")
-        (image, *others), proprio = self._frames(image), np.asarray(proprio, np.float32)
+            raise UserError("Call policy.reset(text=...) or policy.reset(video=...) before act or infer.")
+        frames, proprio = self._frames(image), np.asarray(proprio, np.float32)
         _check_shape("proprio", proprio, (self.card.proprio_size,))
         if not np.isfinite(proprio).all():
             raise NonFiniteError(f"proprio must be finite, but is {proprio}.")
         if self._range:
             self._range.check(proprio)
-        if not self._queue:
-            state, chunks = self.batched.look(
-                self._state, image[None], proprio[None], 1, [each[None] for each in others]
-            )
-            if not np.isfinite(chunks).all():
-                raise NonFiniteError("The policy computed a NaN action. Check the units of proprio.")
-            self._state = state
-            self._queue.extend(chunks[0])
-        return self._queue.popleft()
+        return self._state, frames, proprio
 
     def _frames(self, image: Any) -> list[np.ndarray]:
         cameras = self.card.cameras
@@ -85,10 +105,10 @@ def _check_shape(name: str, value: np.ndarray, expected: tuple[int, ...]) -> Non
 
 
 def load_policy(path: files.PathLike, trust: Trust = ()) -> Policy:
-    """Opens a folder that `few_shot` or `demo` exported. Needs no simulator and no network.
+    """Opens a folder that `few_shot` or `demo` exported, or downloads it by its Hub id.
 
     A class that is not built in is imported only if `trust` names it.
     """
-    folder = remote.local(path)
+    folder = hub.locate(path, "policy")
     with files.reading(folder):
         return Policy(import_policy(folder, trust))

@@ -8,19 +8,19 @@ from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Outcome, Section
 from ec2_jax.commands import EvaluateConfig
 from ec2_jax.config import ScoringConfig, recast
+from ec2_jax.data import hub
 from ec2_jax.evaluation.records import remembered
 from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_instructions, own_setup
 from ec2_jax.policy.export import import_policy
 from ec2_jax.stages.workdir import stage
-from ec2_jax.storage import remote
 
 _FILMS = 4
 
 
 @stage
 def run(config: EvaluateConfig, workdir: Path) -> Outcome:
-    policy = import_policy(remote.local(config.policy_path), config.trust)
+    policy = import_policy(hub.locate(config.policy_path, "policy"), config.trust)
     given = (
         [policy.instruction(config.text or None, config.video or None)]
         if config.text or config.video

@@ -16,13 +16,14 @@ from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_setup
 from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.fitting import fit_head
-from ec2_jax.imitation.held_out import held_out_errors
+from ec2_jax.imitation.held_out import LABELS, held_out_errors
 from ec2_jax.imitation.selection import Choice, Lessons, select_lessons
 from ec2_jax.methods.base import check_carries_policy
 from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
+from ec2_jax.policy.readme import write_readme
 from ec2_jax.presets import head_settings
 from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import Monitor
@@ -51,6 +52,7 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     if config.evaluate_every:
         rules = {TASKS[task].suite.protocol(config.evaluation) for task in policy.instructions}
         protocols = [f"{rule_in_words(*rule)} Engine {config.online_engine}." for rule in rules]
+    write_readme(policy, destination, _scores(summary | held_out.summary, protocols))
     text = (
         f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
         f"instructed by {policy.card.modality}. "
@@ -70,6 +72,15 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         ],
         [destination],
     )
+
+
+def _scores(summary: dict[str, float], protocols: list[str]) -> dict[str, str]:
+    meanings = {
+        "action_error": "Action error on its own demonstrations, in standard deviations",
+        **{f"held_out_error_{name}": f"Held-out action error. {label}" for name, label in LABELS.items()},
+        "success_final": " ".join(["Success rate in simulation.", *protocols]),
+    }
+    return {meaning: f"{summary[name]:.3f}" for name, meaning in meanings.items() if name in summary}
 
 
 def fit_policy(

@@ -18,6 +18,7 @@ import jax
 from ec2_jax import __version__, plugins
 from ec2_jax.analysis.report import Outcome, Section, render_report
 from ec2_jax.config import flatten, from_dict, to_dict
+from ec2_jax.data import hub
 from ec2_jax.data.opening import open_dataset, open_source
 from ec2_jax.errors import UserError
 from ec2_jax.runtime import hosts
@@ -112,7 +113,8 @@ def _input_digests(config: Any) -> dict[str, str]:
     for key, value in flatten(to_dict(config)).items():
         if key in _FOLDER_SETTINGS and value:
             # First, so that a wrong folder is refused instead of being hashed.
-            files.read_manifest(folder := remote.local(value), _FOLDER_SETTINGS[key])
+            kind = _FOLDER_SETTINGS[key]
+            files.read_manifest(folder := hub.locate(value, kind), kind)
             digests[key] = files.digest_folder(folder)
         elif key == "data" and value:
             digests[key] = "+".join(open_dataset(path).digest() for path in value)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ec2_jax.errors import UserError
+from ec2_jax.extras import needing_full_install
 from ec2_jax.storage import files
 from ec2_jax.storage.cache import cache_root, cached
 
@@ -136,7 +137,10 @@ def _busy(url: str) -> UserError:
 
 @contextlib.contextmanager
 def _bucket(url: str) -> Iterator[tuple[Any, str]]:
-    import fsspec  # Not at the top: with Google's clients it takes a second, and most runs are local.
+    # Not at the top: with Google's clients it takes a second, and most runs are local.
+    with needing_full_install(url):
+        import fsspec
+        import gcsfs  # noqa: F401
 
     try:
         yield fsspec.filesystem("gs", use_listings_cache=False), url.removeprefix("gs://").rstrip("/")
