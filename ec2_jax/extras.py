@@ -1,6 +1,7 @@
 """Names the extra to install when the light install lacks a library."""
 
 import contextlib
+import importlib.util
 from collections.abc import Iterator
 
 from ec2_jax.errors import UserError
@@ -12,7 +13,17 @@ def needing_full_install(work: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"{work} needs {error.name}, which the light install leaves out. Install the `full` extra: "
-            "run pip install '.[full]' in the project's folder."
-        ) from error
+        raise _missing(work, str(error.name).partition(".")[0]) from error
+
+
+def check_installed(work: str, library: str) -> None:
+    """For a library that only another process imports."""
+    if not importlib.util.find_spec(library):
+        raise _missing(work, library)
+
+
+def _missing(work: str, library: str) -> UserError:
+    return UserError(
+        f"{work} needs {library}, which the light install leaves out. Install the `full` extra: "
+        "run pip install '.[full]' in the project's folder."
+    )

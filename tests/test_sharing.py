@@ -174,7 +174,6 @@ for work in (
     *(lambda name=name: cli.main([name]) for name in ("demo", "prepare", "pretrain", "sweep", "lcil")),
     lambda: ec2_jax.open_dataset("data"),
     lambda: ec2_jax.evaluate(policy, "reach"),
-    lambda: ec2_jax.load_policy("gs://bucket/policy"),
     lambda: gymnasium.make("ec2_jax/reach"),
 ):
     try:
@@ -187,5 +186,5 @@ for work in (
 @pytest.mark.slow
 def test_the_light_install_runs_a_policy_and_names_the_extra_for_the_rest(tmp_path):
     lines = run_python("-c", LIGHT, ROOT, cwd=tmp_path).stdout.splitlines()
-    assert ["pip install '.[full]'" in line for line in lines] == [True] * 9, lines
+    assert ["pip install '.[full]'" in line for line in lines] == [True] * 8, lines
     assert not list(tmp_path.iterdir())

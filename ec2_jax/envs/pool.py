@@ -17,13 +17,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ec2_jax.errors import Preempted, UserError
+from ec2_jax.extras import check_installed
 from ec2_jax.runtime.parallel import cores, map_ahead
+
+_BUILT_IN_TASKS = "ec2_jax.envs.service:Service"
 
 
 class Worker:
     """Calls the methods of a service in another process."""
 
-    def __init__(self, number: int, service: str = "ec2_jax.envs.service:Service") -> None:
+    def __init__(self, number: int, service: str = _BUILT_IN_TASKS) -> None:
+        if service == _BUILT_IN_TASKS:
+            check_installed("A built-in task", "metaworld")
         self._connection, theirs = multiprocessing.Pipe()
         self._lock = threading.Lock()
         environment = {

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ec2_jax.errors import UserError
-from ec2_jax.extras import needing_full_install
 from ec2_jax.storage import files
 from ec2_jax.storage.cache import cache_root, cached
 
@@ -137,10 +136,7 @@ def _busy(url: str) -> UserError:
 
 @contextlib.contextmanager
 def _bucket(url: str) -> Iterator[tuple[Any, str]]:
-    # Not at the top: with Google's clients it takes a second, and most runs are local.
-    with needing_full_install(url):
-        import fsspec
-        import gcsfs  # noqa: F401
+    import fsspec  # Not at the top: with Google's clients it takes a second, and most runs are local.
 
     try:
         yield fsspec.filesystem("gs", use_listings_cache=False), url.removeprefix("gs://").rstrip("/")
