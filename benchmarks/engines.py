@@ -15,6 +15,7 @@ from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.config import EngineName
 from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.setup import Purpose, Setup, Start
+from ec2_jax.envs.staging import Staging
 
 _BATCHES = (1, 64, 1024)
 _STEPS = 20
@@ -62,7 +63,7 @@ def frames(task: str) -> Row:
             images = []
             for name, renderer in renderers.items():
                 began = time.perf_counter()
-                images.append(renderer.render(simulation.data.qpos, camera, None))
+                images.append(renderer.render(simulation.data.qpos, Staging(camera), None))
                 seconds[name].append(time.perf_counter() - began)
             errors.append(np.abs(images[0].astype(int) - images[1]).mean())
     times = {name: round(1000 * np.mean(each[3:]), 1) for name, each in seconds.items()}

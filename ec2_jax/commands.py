@@ -31,7 +31,7 @@ from ec2_jax.config import (
 )
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
-from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine, is_gymnasium
+from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine, check_gymnasium_perturbation, is_gymnasium
 from ec2_jax.errors import UserError, check_choice
 
 # The names that give tasks of one scene one policy in a sweep. They all take the first one's starts:
@@ -72,10 +72,13 @@ class CommandConfig:
                     if names.count(name) > 1:
                         raise UserError(f"{key} names {name} twice. Name it once.")
         _check_one_suite("corpus.tasks", values.get("corpus.tasks", ()))
+        perturbation = values.get("evaluation.perturbation", "")
+        for task in filter(is_gymnasium, getattr(self, "tasks", ())):
+            check_gymnasium_perturbation(task, perturbation)
         for task in values["tasks"]:
-            check_engine(task, values.get("evaluation.engine", "mujoco"))
+            check_engine(task, values.get("evaluation.engine", "mujoco"), perturbation)
             if values.get("evaluate_every"):
-                check_engine(task, values["online_engine"])
+                check_engine(task, values["online_engine"], perturbation)
 
     def task_names(self) -> tuple[str, ...]:
         """Those that must be simulated tasks."""

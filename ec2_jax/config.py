@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, cast, dataclass_transform
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ec2_jax.errors import UserError
+from ec2_jax.errors import UserError, check_choice
 
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
@@ -285,6 +285,15 @@ class DemonstrationConfig:
     starts_from: str = ""  # A task whose range of starts replaces each task's own.
 
 
+SCENE_PERTURBATIONS = ("object", "camera", "light", "distractor")
+PERTURBATIONS = (*SCENE_PERTURBATIONS, "noise", "jpeg", "frozen")
+
+
+def perturbations(joined: str) -> list[str]:
+    """The names in one such as `object+frozen`."""
+    return joined.split("+") if joined else []
+
+
 @settings
 class EvaluationConfig:
     """The protocol of online evaluation."""
@@ -295,6 +304,11 @@ class EvaluationConfig:
     rule: Literal[Rule, ""] = ""
     engine: EngineName = "mujoco"
     batch_size: PositiveInt = 256  # Episodes in flight. It changes no outcome.
+    perturbation: str = ""  # One of PERTURBATIONS, or several joined by +.
+
+    def __post_init__(self) -> None:
+        for name in perturbations(self.perturbation):
+            check_choice("perturbation", name, PERTURBATIONS)
 
 
 @settings

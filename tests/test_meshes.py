@@ -20,5 +20,5 @@ def test_simplified_meshes_are_far_smaller_look_alike_and_are_made_once(task, mo
     assert np.array_equal(episode.model.mesh_vert, vertices)
 
     monkeypatch.setattr(rendering, "with_simple_meshes", lambda model, _: model)
-    original = rendering.Renderer(episode.model, 128).render(episode.data.qpos, setup.view, None)
+    original = rendering.Renderer(episode.model, 128).render(episode.data.qpos, episode.staging, None)
     assert 0 < np.abs(frame.astype(int) - original).mean() < 2.5

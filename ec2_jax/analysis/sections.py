@@ -107,15 +107,17 @@ def reward_section(records: Sequence[Record]) -> Section:
 
 
 def protocol(record: Record) -> str:
+    rule = rule_in_words(record["horizon"], record["rule"], record.get("perturbation", ""))
     return (
-        f"{rule_in_words(record['horizon'], record['rule'])} Engine {record['engine']}, "
+        f"{rule} Engine {record['engine']}, "
         f"{record['camera']} camera, {record['image_size']} px, seed {record['seed']}."
     )
 
 
-def rule_in_words(horizon: int, rule: str) -> str:
+def rule_in_words(horizon: int, rule: str, perturbation: str) -> str:
     when = {"any": "at any step", "last": "at the last step", "held": "for more than 5 steps"}[rule]
-    return f"An episode succeeds if the task is solved {when} of {horizon}."
+    perturbed = f" Perturbation: {perturbation}." if perturbation else ""
+    return f"An episode succeeds if the task is solved {when} of {horizon}.{perturbed}"
 
 
 def protocols(records: Sequence[Record]) -> list[str]:

@@ -10,10 +10,11 @@ from jaxtyping import Float, UInt8
 from ec2_jax.envs.cameras import FIELD_OF_VIEW, Camera
 from ec2_jax.envs.gl import gl_context
 from ec2_jax.envs.meshes import with_simple_meshes
+from ec2_jax.envs.staging import Staging
 
 _HIDDEN_GROUP = 5
-_MARKER_SIZE = np.full(3, 0.02)
-_MARKER_COLOUR = np.array([0.0, 0.8, 0.0, 1.0], np.float32)
+_MARKER_RADIUS = 0.02
+_MARKER_COLOUR = np.array([0.0, 0.8, 0.0])
 
 
 class Layer(NamedTuple):
@@ -45,21 +46,21 @@ class Renderer:
         mujoco.mjv_updateScene(model, self._data, self._options, None, mujoco.MjvCamera(), every, self._scene)
         self._has_glass = any(geom.rgba[3] < 1 for geom in self._scene.geoms[: self._scene.ngeom])
 
-    def backdrop(self, camera: Camera) -> Layer | None:
+    def backdrop(self, staging: Staging) -> Layer | None:
         """What no joint moves, for `render` to reuse. None if there is glass, which blends with the rest."""
         if self._has_glass:
             return None
-        self._compose(self._model.qpos0, camera, None, ~self._fixed)
+        self._compose(self._model.qpos0, staging, None, ~self._fixed)
         return self._draw(sky=True)
 
     def render(
         self,
         qpos: Float[np.ndarray, "joint"],
-        camera: Camera,
+        staging: Staging,
         marker: Float[np.ndarray, "3"] | None,
         backdrop: Layer | None = None,
     ) -> UInt8[np.ndarray, "size size 3"]:
-        self._compose(qpos, camera, marker, self._fixed & bool(backdrop))
+        self._compose(qpos, staging, marker, self._fixed & bool(backdrop))
         pixels, depth = self._draw(sky=not backdrop)
         if backdrop:
             near, pixels = pixels, backdrop.pixels.copy()
@@ -68,9 +69,9 @@ class Renderer:
         return pixels[::-1].copy()
 
     def _compose(
-        self, qpos: np.ndarray, camera: Camera, marker: np.ndarray | None, hidden: np.ndarray
+        self, qpos: np.ndarray, staging: Staging, marker: np.ndarray | None, hidden: np.ndarray
     ) -> None:
-        model, data, scene = self._model, self._data, self._scene
+        model, data, scene, camera = self._model, self._data, self._scene, staging.camera
         data.qpos[:] = qpos
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
@@ -82,12 +83,19 @@ class Renderer:
             model.geom_group[model.geom_bodyid == model.body(body).id] = _HIDDEN_GROUP
         mujoco.mjv_updateScene(model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
         model.geom_group[:] = self._groups
+        if (staging.light != 1).any():
+            for lamp in scene.lights[: scene.nlight]:
+                for part in (lamp.ambient, lamp.diffuse, lamp.specular):
+                    part *= staging.light
         if marker is not None:
-            sphere = mujoco.mjtGeom.mjGEOM_SPHERE
-            mujoco.mjv_initGeom(
-                scene.geoms[scene.ngeom], sphere, _MARKER_SIZE, marker, np.eye(3).ravel(), _MARKER_COLOUR
-            )
-            scene.ngeom += 1
+            self._add(mujoco.mjtGeom.mjGEOM_SPHERE, marker, _MARKER_RADIUS, _MARKER_COLOUR)
+        if staging.distractor:
+            self._add(mujoco.mjtGeom.mjGEOM_BOX, *staging.distractor)
+
+    def _add(self, shape: int, position: np.ndarray, size: float, colour: np.ndarray) -> None:
+        geom, rgba = self._scene.geoms[self._scene.ngeom], np.array([*colour, 1], np.float32)
+        mujoco.mjv_initGeom(geom, shape, np.full(3, size), position, np.eye(3).ravel(), rgba)
+        self._scene.ngeom += 1
 
     def _draw(self, sky: bool) -> Layer:
         size = self._size
@@ -108,7 +116,7 @@ class Renderer:
         return (inside_by < 0).any(1) & (self._model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)  # Under the `camera` perturbation each episode has its own.
 def free_camera(camera: Camera) -> tuple[mujoco.MjvCamera, Float[np.ndarray, "4 3"]]:
     """The camera in MuJoCo's terms, and the inward normals of its four sides."""
     right, up, forward = camera.axes

@@ -1,5 +1,6 @@
 """What a worker process does for the built-in tasks."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -7,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ec2_jax.config import perturbations
 from ec2_jax.data.episodes import Episode
-from ec2_jax.envs.setup import Setup, Snapshot, Start
+from ec2_jax.envs.setup import Purpose, Setup, Snapshot, Start
 from ec2_jax.errors import UserError
+
+_SET_OFF = 0.1  # Seconds after which the `object` perturbation moves things.
 
 
 class Service:
@@ -33,6 +37,7 @@ class Service:
         mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
         self._record, self._begin = experts.record, simulation.begin
         self._running: dict[int, simulation.Simulation] = {}
+        self._unmoved: dict[int, tuple[Start, int]] = {}  # Where the objects will go, and in how many steps.
 
     def renderer(self) -> str:
         return self._renderer
@@ -42,10 +47,27 @@ class Service:
 
     def reset(self, jobs: Sequence[tuple[int, Setup, Start]]) -> list[None]:
         self._running = {slot: self._begin(setup, start) for slot, setup, start in jobs}
+        self._unmoved = {
+            slot: (dataclasses.replace(start, purpose=Purpose.MOVED), round(_SET_OFF * setup.control_rate))
+            for slot, setup, start in jobs
+            if "object" in perturbations(setup.perturbation)
+        }
         return [None] * len(jobs)
 
     def step(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[list[bool]]:
-        return [[self._running[slot].step(action) for action in chunk] for slot, chunk in jobs]
+        return [[self._step(slot, action) for action in chunk] for slot, chunk in jobs]
+
+    def _step(self, slot: int, action: np.ndarray) -> bool:
+        running = self._running[slot]
+        solved = running.step(action)
+        if slot in self._unmoved:
+            elsewhere, steps = self._unmoved.pop(slot)
+            if steps > 1:
+                self._unmoved[slot] = elsewhere, steps - 1
+            else:
+                self._running[slot] = self._begin(running.setup, elsewhere)
+                self._running[slot].take_robot_from(running)
+        return solved
 
     def observe(self, jobs: Sequence[tuple[int]]) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(self._running[slot].render(), self._running[slot].proprio) for (slot,) in jobs]

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import importlib.metadata
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ class Setup:
     image_size: int
     starts_from: str = ""  # A task in the same scene whose range of starts to use.
     protocol: str = "own"  # Whose test says if a step is solved. R3M's is the stricter for some tasks.
+    perturbation: str = ""
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, TASKS)
@@ -63,6 +65,7 @@ class Purpose(enum.IntEnum):
     DEMONSTRATION = 1
     INSTRUCTION = 2
     EVALUATION = 3
+    MOVED = 4  # Where the `object` perturbation puts things.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +79,11 @@ class Start:
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng([int(self.purpose), self.seed, self.index, self.attempt])
+
+    def stream(self, name: str) -> np.random.Generator:
+        """Draws of their own, which leave the start and each other's as they are."""
+        key = zlib.crc32(name.encode())
+        return np.random.default_rng([int(self.purpose), self.seed, self.index, self.attempt, key])
 
 
 class Snapshot(NamedTuple):

@@ -9,11 +9,14 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from ec2_jax.envs.setup import Setup, Snapshot, Start, diverged
+from ec2_jax.envs.staging import Staging, stage
 
 # MuJoCo answers these by resetting the state and carrying on, which would look like a real episode.
 _DIVERGED = [
     int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
+
+_ROBOT_JOINTS = 9  # They come first in both suites.
 
 Expert = Callable[[int], Float[np.ndarray, "action"]]  # From the step count and the present state.
 
@@ -25,6 +28,8 @@ class Simulation(abc.ABC):
     model: mujoco.MjModel
     data: mujoco.MjData
     rng: np.random.Generator
+    staging: Staging
+    table_shift: Float[np.ndarray, "3"] = np.zeros(3)
 
     @property
     @abc.abstractmethod
@@ -66,6 +71,15 @@ class Simulation(abc.ABC):
         self.data.qpos[:] = qpos
         mujoco.mj_forward(self.model, self.data)
 
+    def take_robot_from(self, other: "Simulation") -> None:
+        """Goes on with another episode's robot, camera and light, among this one's objects."""
+        for name in ("qpos", "qvel", "qacc_warmstart"):
+            getattr(self.data, name)[:_ROBOT_JOINTS] = getattr(other.data, name)[:_ROBOT_JOINTS]
+        for name in ("ctrl", "mocap_pos", "mocap_quat"):
+            getattr(self.data, name)[:] = getattr(other.data, name)
+        self.staging = other.staging
+        self.adopt(self.data.qpos)
+
     def blank_model(self) -> mujoco.MjModel:
         """Without an episode's layout outside its snapshot, which would make each compile anew."""
         return self.model
@@ -78,4 +92,6 @@ class Simulation(abc.ABC):
 
 
 def begin(setup: Setup, start: Start) -> Simulation:
-    return pkgutil.resolve_name(setup.suite.simulation)(setup, start)
+    simulation = pkgutil.resolve_name(setup.suite.simulation)(setup, start)
+    simulation.staging = stage(setup, start, simulation.object_position, simulation.table_shift)
+    return simulation

@@ -13,6 +13,14 @@ class Protocol(NamedTuple):
     rule: Rule
 
 
+class Clutter(NamedTuple):
+    """Two corners of the part of the table on which a distractor may stand, and its size, in metres."""
+
+    low: tuple[float, float, float]
+    high: tuple[float, float, float]
+    half_side: float
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Suite:
     name: str
@@ -21,6 +29,7 @@ class Suite:
     action_size: int
     proprio_size: int
     cameras: Mapping[str, Camera]
+    clutter: Clutter
     protocols: Mapping[str, Protocol]  # By the names that `evaluation.protocol` takes.
     # Import paths, so that naming a task loads no simulator.
     simulation: str

@@ -2,7 +2,7 @@
 
 import re
 
-from ec2_jax.config import EngineName
+from ec2_jax.config import SCENE_PERTURBATIONS, EngineName, perturbations
 from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
 from ec2_jax.envs.metaworld.tasks import TASKS as METAWORLD_TASKS
 from ec2_jax.envs.suite import Task
@@ -13,10 +13,20 @@ TEST_TASKS = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", 
 CORPUS_TASKS = tuple(name for name in METAWORLD_TASKS if name not in TEST_TASKS)
 
 
-def check_engine(task: str, engine: EngineName) -> None:
+def check_engine(task: str, engine: EngineName, perturbation: str = "") -> None:
+    if engine == "mjx" and "object" in perturbations(perturbation):
+        raise UserError("The mjx engine cannot move the object in mid-episode. Use the mujoco engine.")
     if engine == "mjx" and not TASKS[task].on_device:
         offered = ", ".join(name for name, each in TASKS.items() if each.on_device)
         raise UserError(f"The mjx engine lacks {task}. Use the mujoco engine, or choose from: {offered}.")
+
+
+def check_gymnasium_perturbation(task: str, perturbation: str) -> None:
+    if scenic := [name for name in perturbations(perturbation) if name in SCENE_PERTURBATIONS]:
+        raise UserError(
+            f"The perturbation {scenic[0]} changes the scene, which {task} keeps to itself. "
+            "Choose from: noise, jpeg, frozen."
+        )
 
 
 def is_gymnasium(name: str) -> bool:

@@ -26,6 +26,7 @@ def evaluate(
     camera: str | None = None,
     horizon: int | None = None,
     rule: Rule | None = None,
+    perturbation: str | None = None,
     image_size: int | None = None,
     starts_from: str | None = None,
     image: str | None = None,
@@ -42,8 +43,18 @@ def evaluate(
     A function `(images, proprio) -> actions` may stand in for a policy. It returns one action
     per episode, or a chunk of them. `workers` and `batch_size` change no outcome. The first
     `films` episodes keep their frames.
+
+    `perturbation` is one of object, camera, light, distractor, noise, jpeg and frozen, or several
+    joined by +.
     """
-    protocol = _given(episodes=episodes, engine=engine, horizon=horizon, rule=rule, batch_size=batch_size)
+    protocol = _given(
+        episodes=episodes,
+        engine=engine,
+        horizon=horizon,
+        rule=rule,
+        batch_size=batch_size,
+        perturbation=perturbation,
+    )
     config = from_dict(ScoringConfig, {"seed": seed, "workers": workers, "evaluation": protocol})
     reading = from_dict(
         EnvironmentConfig, _given(image=image, state=[state] if isinstance(state, str) else state)

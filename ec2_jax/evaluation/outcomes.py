@@ -20,6 +20,7 @@ class Evaluation:
     renderer: str  # Empty where the environment draws for itself.
     horizon: int
     rule: Rule
+    perturbation: str
     mismatches: list[str]
     episodes: list[Rollout] = dataclasses.field(repr=False)
     instructions: list[str] = dataclasses.field(repr=False)  # Each episode's, in words.
@@ -60,7 +61,8 @@ class Evaluation:
 
     def record(self) -> dict[str, Any]:
         """As results.json holds it."""
-        names = ["seed", "engine", "renderer", "horizon", "rule", "mismatches", "success_rate", "interval"]
+        names = ["seed", "engine", "renderer", "horizon", "rule", "perturbation", "mismatches"]
+        names += ["success_rate", "interval"]
         names += ["best_reward", "reward_interval"] * bool(self._rewards)
         episodes = [
             {

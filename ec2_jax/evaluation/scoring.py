@@ -12,11 +12,12 @@ import numpy as np
 from ec2_jax.config import Rule, ScoringConfig
 from ec2_jax.envs.engine import AnySetup, Engine
 from ec2_jax.envs.engines import open_engine
+from ec2_jax.envs.faulty_camera import FaultyCamera
 from ec2_jax.envs.gym.engine import open_gym_engine
 from ec2_jax.envs.gym.setup import GymSetup
 from ec2_jax.envs.pool import renderer
 from ec2_jax.envs.setup import Purpose, Setup, Start
-from ec2_jax.envs.tasks import check_engine
+from ec2_jax.envs.tasks import check_engine, check_gymnasium_perturbation
 from ec2_jax.errors import UserError
 from ec2_jax.evaluation import setups
 from ec2_jax.evaluation.outcomes import Evaluation
@@ -40,6 +41,7 @@ class _Plan(NamedTuple):
     renderer: str
     horizon: int
     rule: Rule
+    perturbation: str
     batch_size: int
     opened: contextlib.AbstractContextManager[Engine]
 
@@ -76,6 +78,7 @@ def score(
         plan.renderer,
         plan.horizon,
         plan.rule,
+        plan.perturbation,
         mismatches,
         rollouts,
         words,
@@ -84,23 +87,26 @@ def score(
 
 def _task_plan(setup: Setup, config: ScoringConfig) -> _Plan:
     protocol = config.evaluation
-    check_engine(setup.task, protocol.engine)
-    setup, size = (
-        dataclasses.replace(setup, protocol=protocol.protocol),
-        min(protocol.batch_size, protocol.episodes),
-    )
+    check_engine(setup.task, protocol.engine, protocol.perturbation)
+    setup = dataclasses.replace(setup, protocol=protocol.protocol, perturbation=protocol.perturbation)
+    size = min(protocol.batch_size, protocol.episodes)
     opened = open_engine(protocol.engine, config.workers, size)
-    return _Plan(setup, protocol.engine, renderer(), *setup.suite.protocol(protocol), size, opened)
+    horizon, rule = setup.suite.protocol(protocol)
+    return _Plan(setup, protocol.engine, renderer(), horizon, rule, protocol.perturbation, size, opened)
 
 
 def _gym_plan(setup: GymSetup, config: ScoringConfig) -> _Plan:
     protocol = config.evaluation
     if (protocol.engine, protocol.protocol) != ("mujoco", "own"):
         raise UserError(f"{setup.task} brings its own physics and protocol. Leave engine and protocol unset.")
+    check_gymnasium_perturbation(setup.task, protocol.perturbation)
     if not (limits := list(filter(None, [protocol.horizon, setup.time_limit]))):
         raise UserError(f"{setup.task} has no time limit. Set evaluation.horizon (in Python, horizon=).")
     size = min(config.workers or cores(), protocol.batch_size, protocol.episodes)
-    return _Plan(setup, "gymnasium", "", min(limits), protocol.rule or "any", size, open_gym_engine(size))
+    rule = protocol.rule or "any"
+    return _Plan(
+        setup, "gymnasium", "", min(limits), rule, protocol.perturbation, size, open_gym_engine(size)
+    )
 
 
 def _play(plan: _Plan, starts: Sequence[Start], look: Look, state: Any, films: int) -> list[Rollout]:
@@ -114,7 +120,7 @@ def _play(plan: _Plan, starts: Sequence[Start], look: Look, state: Any, films: i
         for first in own[:: plan.batch_size]:
             batch = slice(first, min(first + plan.batch_size, own.stop))
             rollouts += roll_out(
-                engine,
+                FaultyCamera(engine, plan.perturbation) if plan.perturbation else engine,
                 plan.setup,
                 starts[batch],
                 look,

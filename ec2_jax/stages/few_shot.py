@@ -51,7 +51,8 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     protocols = []
     if config.evaluate_every:
         rules = {TASKS[task].suite.protocol(config.evaluation) for task in policy.instructions}
-        protocols = [f"{rule_in_words(*rule)} Engine {config.online_engine}." for rule in rules]
+        words = (rule_in_words(*rule, config.evaluation.perturbation) for rule in rules)
+        protocols = [f"{each} Engine {config.online_engine}." for each in words]
     write_readme(policy, destination, _scores(summary | held_out.summary, protocols))
     text = (
         f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "

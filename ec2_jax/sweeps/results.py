@@ -77,14 +77,15 @@ def _rules(finished: Mapping[Cell, Mapping[str, Any]]) -> list[str]:
     methods = collections.defaultdict(set)
     for cell, content in finished.items():
         for each in content.get("trials") or [content["record"]]:
+            protocol = each["horizon"], each["rule"], each.get("perturbation", "")
             if task := TASKS.get(each["task"]):  # A task that a user added may be gone.
-                methods[task.suite.name, each["horizon"], each["rule"]].add(cell.method)
+                methods[task.suite.name, protocol].add(cell.method)
             elif is_gymnasium(each["task"]):
-                methods[each["task"], each["horizon"], each["rule"]].add(cell.method)
+                methods[each["task"], protocol].add(cell.method)
     return [
         ", ".join([suite, *sorted(users)] if all("@" in each for each in users) else [suite])
-        + f": {sections.rule_in_words(horizon, rule)}"
-        for (suite, horizon, rule), users in sorted(methods.items())
+        + f": {sections.rule_in_words(*protocol)}"
+        for (suite, protocol), users in sorted(methods.items())
     ]
 
 

@@ -53,7 +53,7 @@ class KitchenSimulation(Simulation):
         self.data = data = mujoco.MjData(model)
         low, high = model.jnt_range[:ARM].T
         while True:
-            shift = self.rng.uniform(-DESK_SHIFT, DESK_SHIFT, 3)
+            self.table_shift = shift = self.rng.uniform(-DESK_SHIFT, DESK_SHIFT, 3)
             self._desk = desk + shift
             self._arrange()
             data.qpos[:] = model.qpos0
@@ -92,7 +92,7 @@ class KitchenSimulation(Simulation):
         return bool(self.task.solved(self.model, self.data.qpos, self.setup.protocol))
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
-        return _renderer(self.setup.image_size).render(qpos, self.setup.view, None)
+        return _renderer(self.setup.image_size).render(qpos, self.staging, None)
 
 
 @functools.lru_cache(maxsize=256)

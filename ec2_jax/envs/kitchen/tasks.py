@@ -7,7 +7,7 @@ import numpy as np
 
 from ec2_jax.envs.cameras import Camera
 from ec2_jax.envs.kitchen import routes
-from ec2_jax.envs.suite import Protocol, Suite, Task
+from ec2_jax.envs.suite import Clutter, Protocol, Suite, Task
 
 SUBSTEPS = 40
 ARM = 9  # The first joints: seven of the arm, then two fingers.
@@ -32,6 +32,7 @@ KITCHEN = Suite(
         "right": Camera((1.3, -0.7, 3.4), (-0.85, 0.725, 1.6)),
         "top": Camera((-0.35, -1.1, 3.1), (-0.35, 0.5, 2.15)),
     },
+    clutter=Clutter((-0.1, 0.3, 1.62), (0.3, 0.7, 1.62), 0.07),
     protocols=dict.fromkeys(("own", "r3m"), Protocol(50, "held")),
     simulation="ec2_jax.envs.kitchen.simulation:KitchenSimulation",
     device_task="ec2_jax.envs.kitchen.device:KitchenOnDevice",

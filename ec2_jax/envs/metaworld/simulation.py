@@ -116,9 +116,9 @@ class MetaWorldSimulation(Simulation):
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         marker = self.env._target_pos if TASKS[self.setup.task].draws_goal else None
-        return self._scene.renderer.render(qpos, self.setup.view, marker, self._backdrop)
+        return self._scene.renderer.render(qpos, self.staging, marker, self._backdrop)
 
     @functools.cached_property
     def _backdrop(self) -> Layer | None:
         """Each episode has its own, because a start may move the furniture."""
-        return self._scene.renderer.backdrop(self.setup.view)
+        return self._scene.renderer.backdrop(self.staging)

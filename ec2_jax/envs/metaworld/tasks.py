@@ -6,7 +6,7 @@ from typing import Any
 
 from ec2_jax.envs.cameras import Camera
 from ec2_jax.envs.metaworld import success
-from ec2_jax.envs.suite import Protocol, Suite, Task
+from ec2_jax.envs.suite import Clutter, Protocol, Suite, Task
 
 _TABLE = (0.0, 0.6, 0.0)
 
@@ -22,6 +22,7 @@ METAWORLD = Suite(
         "right": Camera((0.3, 0.0, 0.5), _TABLE),
         "top": Camera((0.0, 0.9, 0.6), _TABLE),
     },
+    clutter=Clutter((-0.2, 0.45, 0.0), (0.2, 0.75, 0.0), 0.025),
     protocols={"own": Protocol(300, "any"), "r3m": Protocol(500, "last")},
     simulation="ec2_jax.envs.metaworld.simulation:MetaWorldSimulation",
     device_task="ec2_jax.envs.metaworld.device:MetaWorldOnDevice",
