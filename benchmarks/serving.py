@@ -38,7 +38,9 @@ _LOOKS, _EPISODES, _CLIENTS = 25, 40, 8  # Looks in an episode; episodes timed.
 def export_untrained(cameras: dict[str, Any], folder: Path) -> None:
     """Of the default sizes, and with a layout, which an episode's first look must read."""
     policy, texture = synthetic.policy(chunk=8), synthetic.frames(1)[0]
-    moved = [np.roll(texture, shift, (0, 1)) for shift in np.random.default_rng(0).integers(-9, 9, (10, 2))]
+    moved = [
+        np.roll(texture, list(shift), (0, 1)) for shift in np.random.default_rng(0).integers(-9, 9, (10, 2))
+    ]
     landmarks, layouts = fit_layouts(policy.model.backbone, moved, range(10))
     assert landmarks
     examples = synthetic.examples(10, 8)

@@ -53,7 +53,7 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         rules = {TASKS[task].suite.protocol(config.evaluation) for task in policy.instructions}
         words = (rule_in_words(*rule, config.evaluation.perturbation) for rule in rules)
         protocols = [f"{each} Engine {config.online_engine}." for each in words]
-    write_readme(policy, destination, _scores(summary | held_out.summary, protocols))
+    write_readme(policy, destination, _scores({**summary, **held_out.summary}, protocols))
     text = (
         f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
         f"instructed by {policy.card.modality}. "
