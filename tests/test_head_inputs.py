@@ -10,7 +10,7 @@ from ec2_jax.config import BackboneConfig, PolicyConfig
 from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Examples, Inputs, project
 from ec2_jax.imitation.sampling import ExampleSampler, steering_gains
-from ec2_jax.policy.landmarks import fit_layouts, layouts
+from ec2_jax.policy.landmarks import fit_layouts, layout_reader
 
 BACKBONE = Encoder.pretrained(BackboneConfig("random", image_size=64))
 PATTERN = np.kron(np.random.default_rng(0).integers(0, 256, (6, 6, 3)), np.ones((5, 5, 1))).astype(np.uint8)
@@ -28,7 +28,7 @@ def test_the_layout_is_linear_in_where_things_stand_even_when_partly_hidden():
     for frame, (row, column) in zip(frames[20:], places[20:], strict=True):
         frame[row : row + 8, column : column + 8] = 0
     landmarks, found = fit_layouts(BACKBONE, frames, range(10))
-    np.testing.assert_array_equal(layouts(landmarks, BACKBONE, frames), found)
+    np.testing.assert_array_equal(layout_reader(landmarks, BACKBONE)(frames), found)
     np.testing.assert_array_equal(fit_layouts(BACKBONE, frames[:10], range(10))[1], found[:10])
     values = np.column_stack([found, np.ones(30)])
     guesses = values @ np.linalg.lstsq(values[:10], places[:10])[0]
@@ -38,7 +38,7 @@ def test_the_layout_is_linear_in_where_things_stand_even_when_partly_hidden():
 def test_starts_that_look_alike_give_no_layout():
     landmarks, found = fit_layouts(BACKBONE, [scene(9, 9)] * 5, range(5))
     assert landmarks is None and found.shape == (5, 0)
-    assert layouts(None, BACKBONE, [scene(9, 9)]).shape == (1, 0)
+    assert layout_reader(None, BACKBONE)([scene(9, 9)]).shape == (1, 0)
 
 
 def demonstration(proprio, actions, layout=0.0):

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -19,7 +20,10 @@ from ec2_jax.methods.controls import ProprioAlone
 from ec2_jax.policy.model import Model, call
 from ec2_jax.runtime.blocks import in_blocks
 
+_LOG = logging.getLogger(__name__)
 _BLOCK = 256
+_STILL = 1e-6  # The deviation of an action that does not vary.
+_FAR = 0.5  # Deviations beyond the range, on average.
 LABELS = {
     "policy": "The policy's recipe",
     "proprio": "A head on proprioception alone",
@@ -69,19 +73,34 @@ def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, fol
     guesses["repeat"] = np.concatenate([examples[index].actions[:-1, :1] for index in tested])
 
     errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
-    return _outcome(
-        errors,
-        np.sqrt(variables["constants"]["action"]["variance"]),
-        [everything[i].clip.id for i in tested],
-        len(fitted),
-        unseen,
+    action = variables["constants"]["action"]
+    outcome = _outcome(
+        errors, np.sqrt(action["variance"]), [everything[i].clip.id for i in tested], len(fitted), unseen
+    )
+    return Outcome.joined([outcome, _beyond_range(test.actions[:, 0], action, card.action_names)])
+
+
+def _beyond_range(actions: np.ndarray, fitted: Mapping[str, np.ndarray], names: Sequence[str]) -> Outcome:
+    """A policy never leaves the demonstrated range, so such actions swell its error however well it fits."""
+    excess = np.abs(actions - actions.clip(fitted["low"], fitted["high"])).mean(0)
+    deviations = np.sqrt(fitted["variance"])
+    far = np.flatnonzero((excess > _FAR * deviations) & (deviations > _STILL))
+    if not (listed := [names[index] if names else f"action {index}" for index in far]):
+        return Outcome({}, {}, [])
+    text = (
+        f"The held-out episodes lie well outside the fitted demonstrations' range in: {', '.join(listed)}. "
+        "The policy never commands such values. Raise demonstrations.count, or start the robot as they did."
+    )
+    _LOG.warning("%s", text)
+    return Outcome(
+        {}, {"held_out_beyond_range": listed}, [Section("Actions that were not demonstrated", text)]
     )
 
 
 def _outcome(
     errors: dict[str, np.ndarray], deviations: np.ndarray, ids: Sequence[str], fitted: int, unseen: bool
 ) -> Outcome:
-    varying = deviations > 1e-6
+    varying = deviations > _STILL
     if not varying.any():
         return Outcome(
             {}, {}, [Section("Held-out episodes", "No action varies, so there is nothing to predict.")]

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +17,16 @@ from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Imitation, Inputs
 from ec2_jax.policy.angles import nearest_to
-from ec2_jax.policy.landmarks import layouts, no_layouts
+from ec2_jax.policy.landmarks import layout_reader, no_layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 from ec2_jax.policy.signals import bounded, commands
 from ec2_jax.runtime.blocks import block_size, in_blocks
+from ec2_jax.runtime.parallel import cores
 
 Shape = tuple[int, int, int]
 
 _NEXT_LOOK = np.array([0, 0, 1], np.uint32)
+_BESIDE = ThreadPoolExecutor(cores())  # For further cameras and the layout: one frame cannot fill a CPU.
 _MOST_LOOKS = 10_000  # Of an episode's history, which is allocated whole.
 
 
@@ -157,17 +160,18 @@ class BatchedPolicy:
         block: int,
         others: Sequence[np.ndarray] = (),
     ) -> tuple[State, Inputs]:
-        frame, *beside = (
-            self.model.backbone(list(map(self._as_stored, each)), block) for each in (images, *others)
-        )
+        def encode(frames: np.ndarray) -> np.ndarray:
+            return self.model.backbone(list(map(self._as_stored, frames)), block)
+
+        beside = _BESIDE.map(encode, others)
+        stored = list(map(self._as_stored, images))
+        reading = None if state.seen.any() else _BESIDE.submit(self._read_layouts, stored)
+        frame = self.model.backbone(stored, block)
         latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
         seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
         history = -1 - self._lags
         gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
-        layout = state.layout
-        if not state.seen.any():
-            firsts = list(map(self._as_stored, images))
-            layout = layouts(self.variables.get("landmarks"), self.model.backbone, firsts)
+        layout = reading.result() if reading else state.layout
         shown = proprio = np.asarray(proprio, np.float32)
         if signals := self.variables.get("signals"):  # Formats 1 to 3 have none.
             proprio = nearest_to(state.proprio, proprio, signals["state"])
@@ -178,6 +182,10 @@ class BatchedPolicy:
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""
         return shrink(frame, self.card.shrunk_to) if self.card.shrunk_to else frame
+
+    @functools.cached_property
+    def _read_layouts(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
+        return layout_reader(self.variables.get("landmarks"), self.model.backbone)
 
     @functools.cached_property
     def _warm_shapes(self) -> set[Any]:

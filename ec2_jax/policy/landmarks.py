@@ -5,14 +5,14 @@ A landmark's shift in the image is nearly linear in it, and the few things that 
 move all the landmarks. The layout is those few values.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from ec2_jax.backbones.encoder import Encoder
-from ec2_jax.models.matching import match
+from ec2_jax.models.matching import Maps, match
 
 Landmarks = Mapping[str, Any]  # A reference frame, and each chosen cell's mean shift, modes and weight.
 
@@ -29,7 +29,7 @@ def fit_layouts(
 ) -> tuple[Landmarks | None, Float[np.ndarray, "batch layout"]]:
     """The landmarks of the `fitted` first frames, and all the frames' layouts."""
     reference, rows = frames[fitted[0]], list(fitted)
-    shifts, sure = _follow(backbone, reference, frames)
+    shifts, sure = _follow(backbone, backbone.tracking_grids(reference, _MOST_PIXELS), frames)
     if (landmarks := _fit(shifts[rows], sure[rows])) is None:
         return None, no_layouts(len(frames))
     return {"reference": reference, **landmarks}, _read_all(landmarks, shifts, sure)
@@ -39,12 +39,14 @@ def no_layouts(count: int) -> Float[np.ndarray, "batch 0"]:
     return np.zeros((count, 0), np.float32)
 
 
-def layouts(
-    landmarks: Landmarks | None, backbone: Encoder, frames: Sequence[np.ndarray]
-) -> Float[np.ndarray, "batch layout"]:
+def layout_reader(
+    landmarks: Landmarks | None, backbone: Encoder
+) -> Callable[[Sequence[np.ndarray]], Float[np.ndarray, "batch layout"]]:
+    """From first frames to their layouts. The reference is encoded once, since a robot waits for this."""
     if landmarks is None:
-        return no_layouts(len(frames))
-    return _read_all(landmarks, *_follow(backbone, landmarks["reference"], frames))
+        return lambda frames: no_layouts(len(frames))
+    cells = backbone.tracking_grids(landmarks["reference"], _MOST_PIXELS)
+    return lambda frames: _read_all(landmarks, *_follow(backbone, cells, frames))
 
 
 def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batch cell"]) -> Landmarks | None:
@@ -71,8 +73,7 @@ def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batc
     return {"cells": cells, "deviations": deviations, **fitted}
 
 
-def _follow(backbone: Encoder, reference: np.ndarray, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
-    cells = backbone.tracking_grids(reference, _MOST_PIXELS)
+def _follow(backbone: Encoder, cells: Maps, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
     matches = [match(cells, backbone.tracking_grids(frame, _MOST_PIXELS)) for frame in frames]
     return [np.array(each) for each in zip(*matches, strict=True)]
 
