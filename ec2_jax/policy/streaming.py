@@ -28,6 +28,7 @@ class Policy:
         self._state: State | None = None
         self._queue: collections.deque[np.ndarray] = collections.deque()
         self._episodes = itertools.count()
+        self._sentence_states: dict[str, State] = {}  # The last sentence's, since most episodes repeat it.
 
     def reset(self, text: str | None = None, video: Video | None = None, seed: int | None = None) -> None:
         """Starts an episode under a sentence, or a video given as frames or as a file's path.
@@ -42,8 +43,11 @@ class Policy:
     def begin(self, instruction: Instruction, seed: int | None = None) -> None:
         """`reset`, for an instruction that has been checked and watched, such as one of the policy's own."""
         self._queue.clear()
-        state = self.batched.init([instruction])
-        self.batched.warm(state)
+        sentence = instruction if isinstance(instruction, str) else ""
+        if not (state := self._sentence_states.get(sentence)):
+            state = self.batched.init([instruction])
+            self.batched.warm(state)
+            self._sentence_states = {sentence: state} if sentence else {}
         self._state = (
             seeded(state, 0, [next(self._episodes)]) if seed is None else seeded(state, seed % 2**32, [0])
         )
