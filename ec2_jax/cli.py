@@ -1,6 +1,7 @@
 """The command line: arguments and config in, one clear error out."""
 
 import argparse
+import contextlib
 import importlib
 import logging
 import os
@@ -96,11 +97,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _serve(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if overrides:
         raise UserError("serve has no config. `ec2-jax serve --help` lists its options.")
-    from ec2_jax.stages import serve
-    from ec2_jax.storage import cache
+    with contextlib.suppress(KeyboardInterrupt, Preempted):  # A signal is how a server ends.
+        from ec2_jax.stages import serve
+        from ec2_jax.storage import cache
 
-    cache.keep_compiled_programs()
-    serve.run(options.policy, options.host, options.port, options.key, options.prompt, options.trust)
+        cache.keep_compiled_programs()
+        serve.run(options.policy, options.host, options.port, options.key, options.prompt, options.trust)
+    print("Stopped.", file=sys.stderr)
 
 
 def _run_stage(options: argparse.Namespace, overrides: dict[str, Any]) -> None:

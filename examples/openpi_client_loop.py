@@ -1,6 +1,6 @@
 """A robot's side of `ec2-jax serve`: openpi's client drives upstream MetaWorld. It imports no ec2_jax.
 
-openpi-client needs NumPy 1, so give it an environment of its own:
+openpi-client needs NumPy 1, so give it an environment of its own. Run it once the server is listening:
 
     ec2-jax serve --policy runs/demo/policies/drawer-open/text &
     python3.12 -m venv client && client/bin/pip install openpi-client metaworld

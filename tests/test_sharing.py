@@ -16,8 +16,9 @@ from markdown_it import MarkdownIt
 import ec2_jax
 from ec2_jax import UserError
 from ec2_jax.data import hub
+from ec2_jax.evaluation.scoring import MismatchWarning
 from ec2_jax.policy.export import export_policy, import_policy
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_here, run_python
 
 STORED = ROOT / "tests/data"
 OBSERVATION = np.zeros((32, 32, 3), np.uint8), [0, 0.6, 0.2, 1]
@@ -90,6 +91,15 @@ def test_an_id_gives_its_revisions_policy_and_no_code(stand_in):
     assert chunks[0] == chunks[1] == chunks[2]
     assert ec2_jax.load_model("lab/model").config.method == "ec2"
     assert not [path for path in stand_in.asked if path.endswith(".py")]
+
+
+@pytest.mark.slow
+def test_a_command_takes_an_id(stand_in, tmp_path):
+    options = "--policy=lab/cup", "--config.tasks=coffee-button", "--config.evaluation.perturbation=jpeg"
+    with pytest.warns(MismatchWarning):
+        results = run_here("evaluate", tmp_path / "run", *options)
+    assert results["evaluations"][0]["perturbation"] == "jpeg"
+    assert "Perturbation: jpeg." in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_downloaded_policy_opens_offline(stand_in, monkeypatch):
