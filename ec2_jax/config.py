@@ -196,12 +196,21 @@ class PolicyConfig:
     prompt_scale: NonNegativeFloat = 2.0
     layout_scale: NonNegativeFloat = 3.0
     components: NonNegativeInt = 32  # Of the frame, gpt and prompt inputs, the leading ones; 0 keeps all.
+    # Of those inputs' mean variance. Or a feature of the still background would magnify a change of camera.
+    variance_floor: NonNegativeFloat = 2.0
     most_choices: NonNegativeInt = 32  # With 2 to this many tasks, the prompt is read as a choice of one.
+    track: bool = True  # Reads the layout at every look. Otherwise only an episode's first frame gives it.
+    keypoints: Annotated[int, pydantic.Field(ge=0, le=256)] = 0  # Learnt in each camera's grid of features.
+    relative: bool = False  # An action that is a target for the state is predicted as a step from it.
     film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
     unwrap_angles: bool = True  # States and actions that wrap at ±180°, ±π, 360° or 2π.
     bound_state: bool = True  # Holds still joints at their usual value, and the others near their range.
 
     # While fitting.
+    # With this many demonstrations a task, a larger flow head with keypoints is the default. 0 is never.
+    ample_from: NonNegativeInt = 100
+    steps_factor: PositiveInt = 1  # Multiplies `fitting.steps`.
+    rest: Fraction = 0.2  # Each demonstration is lengthened by this share, in which the robot stands still.
     skip_waits: bool = True  # Leaves out the steps in which the robot rests at its start.
     blend: NonNegativeFloat = 0.5  # Adds about this share of the difference between two demonstrations.
     drift: NonNegativeFloat = 1.0  # Displaces the robot by about this many steps' motion, to be undone.

@@ -76,6 +76,8 @@ _PAPER_RECIPE = {
     "policy.layout_scale": 0.0,
     "policy.components": 0,
     "policy.most_choices": 0,
+    "policy.ample_from": 0,
+    "policy.rest": 0.0,
     "policy.blend": 0.0,
     "policy.drift": 0.0,
     "policy.view_noise": 0.0,

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,12 +17,14 @@ from ec2_jax.runtime.blocks import block_size, in_blocks
 from ec2_jax.runtime.compiling import in_float32
 from ec2_jax.storage import files
 
+Reader = Callable[[Any, Grid, list[Grid]], Any]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoder:
     config: BackboneConfig
     weights: Weights = dataclasses.field(repr=False)
-    _compiled_blocks: set[int] = dataclasses.field(default_factory=set, init=False, repr=False)
+    _compiled: set[Hashable] = dataclasses.field(default_factory=set, init=False, repr=False)
 
     @classmethod
     def pretrained(cls, config: BackboneConfig) -> "Encoder":
@@ -32,16 +35,33 @@ class Encoder:
     ) -> Float[np.ndarray, "batch feature"]:
         """Takes uint8 frames of any size."""
         images = np.stack(list(map(self._backbone.preprocess, frames)))
-        encode = functools.partial(_encode, self._backbone, self._device_weights)
+        return self._in_blocks(
+            functools.partial(_encode, self._backbone, self._device_weights), block, None, images
+        )
+
+    def read(
+        self, frames: Sequence[np.ndarray], block: int, most_pixels: int, reader: Reader, constants: Any
+    ) -> tuple[Float[np.ndarray, "batch feature"], Any]:
+        """The features, and what `reader` makes of the constants, the grid and the tracking grids."""
+        smaller = self._smaller(most_pixels)
+        sizes = [self._backbone, smaller] if smaller != self._backbone else [smaller]
+        images = [np.stack(list(map(each.preprocess, frames))) for each in sizes]
+        run = functools.partial(_read, self._backbone, smaller, reader, self._device_weights, constants)
+        return self._in_blocks(run, block, (reader, jax.tree.structure(constants)), images)
+
+    def _in_blocks(self, run: Callable[[Any], Any], block: int, program: Hashable, images: Any) -> Any:
         block = block or block_size()
-        features = in_blocks(encode, block, images, compiled=block in self._compiled_blocks)
-        self._compiled_blocks.add(block)
-        return features
+        results = in_blocks(run, block, images, compiled=(program, block) in self._compiled)
+        self._compiled.add((program, block))
+        return results
+
+    def _smaller(self, most_pixels: int) -> Backbone:
+        config = dataclasses.replace(self.config, image_size=min(self.config.image_size, most_pixels))
+        return dataclasses.replace(self._backbone, config=config)
 
     def tracking_grids(self, frame: np.ndarray, most_pixels: int) -> list[Array]:
         """Of one frame, scaled to at most `most_pixels` a side."""
-        smaller = dataclasses.replace(self.config, image_size=min(self.config.image_size, most_pixels))
-        backbone = dataclasses.replace(self._backbone, config=smaller)
+        backbone = self._smaller(most_pixels)
         return _tracking_grids(backbone, self._device_weights, backbone.preprocess(frame))
 
     def digest(self) -> str:
@@ -89,6 +109,23 @@ def pooling_matrix(side: int, grid: int) -> Float[np.ndarray, "cell pixel"]:
 @in_float32
 def _encode(backbone: Backbone, weights: Weights, images: Array) -> Array:
     return pool(backbone(weights, images), backbone.config.grid)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@in_float32
+def _read(
+    backbone: Backbone,
+    smaller: Backbone,
+    reader: Reader,
+    weights: Weights,
+    constants: Any,
+    images: list[Array],
+) -> tuple[Array, Any]:
+    """Where the two sizes are the same, XLA runs the layers that they share once."""
+    grid = backbone(weights, images[0])
+    return pool(grid, backbone.config.grid), reader(
+        constants, grid, smaller.tracking_grids(weights, images[-1])
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)

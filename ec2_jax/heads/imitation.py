@@ -14,6 +14,7 @@ from ec2_jax import plugins
 from ec2_jax.config import PolicyConfig
 from ec2_jax.errors import UserError
 from ec2_jax.heads.base import Context, Loss
+from ec2_jax.heads.keypoints import Keypoints
 from ec2_jax.heads.losses import l1_loss
 from ec2_jax.heads.projections import Projection, leading_axes, projected, task_choice
 
@@ -32,7 +33,11 @@ class Inputs(NamedTuple):
     # The GPT's output when shown no frame. In `gpt` the frames all but drown the instruction.
     prompt: Float[Any, "batch dim"]
     proprio: Float[Any, "batch proprio"]
-    layout: Float[Any, "batch layout"]  # Of the episode's first frame.
+    layout: Float[Any, "batch layout"]
+    grid: Float[Any, "batch camera cell channel"] | None = None  # Only for keypoints.
+
+    def vectors(self) -> dict[str, Any]:
+        return {name: x for name, x in self._asdict().items() if name != "grid"}
 
 
 class Examples(NamedTuple):
@@ -60,6 +65,7 @@ def fit_projections(
             projections[name] = task_choice(rows, np.repeat(tasks, values.shape[1]))
         elif 0 < head.components < rows.shape[1]:
             mean, variance = _moments(rows).values()
+            variance = variance + head.variance_floor * variance.mean()
             deviation = np.ones_like(mean) if name in _SIZED else np.sqrt(variance + _VARIANCE_FLOOR)
             projections[name] = leading_axes(rows, deviation, mean, head.components)
     return projections
@@ -74,8 +80,16 @@ def project(inputs: Inputs, projections: Mapping[str, Projection]) -> Inputs:
 def statistics(inputs: Inputs, actions: Float[np.ndarray, "step action"]) -> dict[str, Any]:
     """The `constants` of `Imitation`, from all the demonstrations."""
     limits = {"low": actions.min(0), "high": actions.max(0)}
-    present = {name: _moments(x) for name, x in inputs._asdict().items() if x.size}
+    present = {name: _moments(x) for name, x in inputs.vectors().items() if x.size}
     return {**present, "action": _moments(actions) | limits}
+
+
+def offset_statistics(
+    chunks: Float[np.ndarray, "step chunk action"], states: np.ndarray, targets: Bool[np.ndarray, "action"]
+) -> dict[str, np.ndarray]:
+    """For `policy.relative`: the map from a state to its chunk's origin, and the moments about that."""
+    origin = np.eye(states.shape[1], len(targets), dtype=np.float32) * targets
+    return {"origin": origin, **_moments(chunks - (states @ origin)[:, None])}
 
 
 class Imitation(nn.Module):
@@ -84,12 +98,13 @@ class Imitation(nn.Module):
 
     def setup(self) -> None:
         self.head = plugins.build(self.config, "head", self.action_size)
+        self.keypoints = Keypoints(self.config.keypoints)
 
     def loss(self, batch: Examples, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
         """The batch's inputs are projected already."""
         context = self._context(batch.inputs, by_batch=self.config.batch_norm)
-        action = self.variables["constants"]["action"]
-        target = (batch.actions - action["mean"]) / jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
+        centre, deviation = self._action_scale(batch.inputs)
+        target = (batch.actions - centre) / deviation
         loss, metrics = self.head.loss(context, target, batch.valid, key)
         if "action_error" not in metrics:
             context, target, valid = jax.tree.map(lambda x: x[:_SAMPLED_ROWS], (context, target, batch.valid))
@@ -105,18 +120,27 @@ class Imitation(nn.Module):
         chunks = self.head.act(context, keys)
         if chunks.shape != (shape := (len(draws), self.config.chunk, self.action_size)):
             raise UserError(f"The head returned actions of shape {list(chunks.shape)}. Return {list(shape)}.")
-        action = constants["action"]
-        actions = action["mean"] + chunks * jnp.sqrt(action["variance"] + _VARIANCE_FLOOR)
-        return jnp.clip(actions, action["low"], action["high"])
+        centre, deviation = self._action_scale(inputs)
+        return jnp.clip(centre + chunks * deviation, constants["action"]["low"], constants["action"]["high"])
+
+    def _action_scale(self, inputs: Inputs) -> tuple[Array, Array]:
+        constants = self.variables["constants"]
+        moments = constants.get("offset", constants["action"])
+        centre = moments["mean"]
+        if "origin" in moments:
+            centre += (inputs.proprio @ moments["origin"])[:, None]
+        return centre, jnp.sqrt(moments["variance"] + _VARIANCE_FLOOR)
 
     def _context(self, inputs: Inputs, by_batch: bool) -> Context:
         """The inputs are frozen, so their exact statistics stand in for batch norm's running ones."""
         constants, parts = self.variables["constants"], {}
-        for name, x in inputs._asdict().items():
+        for name, x in inputs.vectors().items():
             if x.size and (scale := getattr(self.config, f"{name}_scale")):
                 moments = {} if by_batch else constants[name]
                 if name in (*_SIZED, *constants.get("projections", ())):
                     moments = {**moments, "variance": 1.0}
                 parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
+        if self.config.keypoints:
+            parts["keypoints"] = self.keypoints(inputs.grid)
         condition = parts.pop("prompt", None) if self.config.film else None
         return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

@@ -7,16 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from ec2_jax.config import PolicyConfig
-from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Examples, Inputs
+from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.waits import active_steps
+from ec2_jax.imitation.watching import watched
 from ec2_jax.policy.angles import unwrapped
 from ec2_jax.policy.core import Card, history_lags
-from ec2_jax.policy.landmarks import fit_layouts, no_layouts
 from ec2_jax.policy.model import Instruction, Model
 from ec2_jax.policy.signals import Signals, bounded, fit_signals
 
@@ -30,38 +29,19 @@ _NEEDS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Demonstration:
-    task: str  # Demonstrations of one task can instruct each other.
-    sentences: list[str]
-    first_frame: np.ndarray
-    features: Float[np.ndarray, "time feature"]
-    proprio: Float[np.ndarray, "time proprio"]
-    actions: Float[np.ndarray, "time action"]
-    other_features: Sequence[Float[np.ndarray, "time feature"]] = ()  # From further cameras.
-
-    def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
-        return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
-
-    def cut(self, steps: slice) -> "Demonstration":
-        tables = {name: getattr(self, name)[steps] for name in ("features", "proprio", "actions")}
-        others = [each[steps] for each in self.other_features]
-        return dataclasses.replace(self, **tables, other_features=others)
-
-
 def make_examples(
     model: Model, card: Card, demonstrations: Sequence[Demonstration], fitted: Sequence[int], seed: int
 ) -> tuple[dict[str, Any], list[Examples]]:
     """Runs the frozen model once over every frame, under several instructions each.
 
-    Also returns the policy's `signals` and `landmarks`, which come from the `fitted` demonstrations alone.
+    Also returns the policy's `signals` and what its eyes learnt, from the `fitted` demonstrations alone.
     """
     rng = np.random.default_rng(seed)
     instructions, allowed = instruction_choices(model, card, demonstrations, rng)
     encoded = model.encode_instructions(instructions, _BLOCK)
     lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
-    def examples(demonstration: Demonstration, choices: list[int], layout: np.ndarray) -> Examples:
+    def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
         steps = np.arange(len(demonstration.actions))[:, None]
         times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
         history = model.latents(demonstration.features)[np.maximum(times, 0)]
@@ -76,21 +56,16 @@ def make_examples(
                 gpt,
                 alone,
                 demonstration.proprio,
-                np.tile(layout, (len(steps), 1)),
+                demonstration.layouts,
+                demonstration.grids,
             ),
             demonstration.actions[np.minimum(ahead, len(steps) - 1)],
             ahead < len(steps),
         )
 
-    firsts = [each.first_frame for each in demonstrations]
-    landmarks, starts = (
-        fit_layouts(model.backbone, firsts, fitted)
-        if card.head.layout_scale
-        else (None, no_layouts(len(firsts)))
-    )
+    learnt, demonstrations = watched(model.backbone, card.head, demonstrations, fitted)
     signals, imitated = as_imitated(demonstrations, fitted, card.head)
-    variables = {"signals": signals} | ({"landmarks": landmarks} if landmarks else {})
-    return variables, list(map(examples, imitated, allowed, starts))
+    return learnt | {"signals": signals}, list(map(examples, imitated, allowed))
 
 
 def as_imitated(

@@ -1,5 +1,6 @@
 """Trains a head on the examples of some demonstrations."""
 
+import dataclasses
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,14 @@ from pathlib import Path
 from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.heads.imitation import Examples, Imitation
 from ec2_jax.imitation.examples import make_examples
+from ec2_jax.imitation.resting import with_rests
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Lessons, default_instructions
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Model
 from ec2_jax.training.loop import Monitor, Variables, train
+
+_DISPATCH_OF_GRIDS = 25
 
 
 def fit_head(
@@ -47,11 +51,14 @@ def train_head(
     description: str,
     monitor: Monitor | None = None,
 ) -> Variables:
-    sampler = ExampleSampler(examples, tasks, head)
+    sampler = ExampleSampler(with_rests(examples, head.rest), tasks, head)
+    fitting = dataclasses.replace(config.fitting, steps=config.fitting.steps * head.steps_factor)
+    if head.keypoints:  # A dispatch holds all its batches, and grids are large.
+        fitting = dataclasses.replace(fitting, log_every=min(fitting.log_every, _DISPATCH_OF_GRIDS))
     return train(
         Imitation(head, examples[0].actions.shape[-1]),
         sampler.sample,
-        config.fitting,
+        fitting,
         seed=config.seed,
         folder=folder,
         description=description,

@@ -4,29 +4,31 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ec2_jax import plugins
 from ec2_jax.config import PolicyConfig
 from ec2_jax.errors import UserError
-from ec2_jax.heads.imitation import Examples, Inputs, fit_projections, project, statistics
+from ec2_jax.heads.imitation import Examples, Inputs, fit_projections, offset_statistics, project, statistics
 
 _LEAST_CORRELATION = 0.6
 _MOST_SLOWING = 0.2  # The share of its speed that it loses in a step.
 _LEAST_STEPS = 30
+_CLOSE = 0.6  # In the action's deviations.
 
 
 class ExampleSampler:
     def __init__(self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig) -> None:
         examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
         # What the head leaves out is not copied into every batch.
-        inputs = Inputs(
-            *(
-                x if getattr(head, f"{name}_scale") else x[..., :0]
-                for name, x in examples.inputs._asdict().items()
-            )
-        )
-        if not any(x.size for name, x in inputs._asdict().items() if not (head.film and name == "prompt")):
+        unused = {
+            name: x[..., :0]
+            for name, x in examples.inputs.vectors().items()
+            if not getattr(head, f"{name}_scale")
+        }
+        inputs = examples.inputs._replace(**unused, grid=examples.inputs.grid if head.keypoints else None)
+        used = [x.size for name, x in inputs.vectors().items() if not (head.film and name == "prompt")]
+        if not (head.keypoints or any(used)):
             raise UserError(
                 "The head has no input. Raise a policy scale, or give demonstrations with a state."
             )
@@ -36,6 +38,8 @@ class ExampleSampler:
         self.examples = examples._replace(inputs=project(inputs, projections))
         self.statistics = statistics(self.examples.inputs, examples.actions[:, 0])
         self.statistics |= {"projections": projections} if projections else {}
+        if head.relative and (targets := target_columns(examples.actions[:, 0], inputs.proprio)).any():
+            self.statistics["offset"] = offset_statistics(examples.actions, inputs.proprio, targets)
 
         self._head, self._blend = head, head.blend * plugins.resolve(head, "head").blends
         self._firsts = np.cumsum(self._lengths) - self._lengths
@@ -53,7 +57,7 @@ class ExampleSampler:
         ]
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:
-        head, (frame, gpt, prompt, proprio, layout) = self._head, self.examples.inputs
+        head, (frame, gpt, prompt, proprio, layout, grid) = self._head, self.examples.inputs
         rows, prompts = rng.integers(len(proprio), size=size), rng.integers(gpt.shape[1], size=size)
         tables = frame, gpt[:, 0], proprio, layout, self.examples.actions
         parts = [frame[rows], gpt[rows, prompts], proprio[rows], layout[rows], self.examples.actions[rows]]
@@ -76,7 +80,8 @@ class ExampleSampler:
             if noise:
                 x += noise * rng.standard_normal(x.shape, np.float32)
         actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
-        return Examples(Inputs(frame, gpt, prompt, proprio, layout), actions, self.examples.valid[rows])
+        inputs = Inputs(frame, gpt, prompt, proprio, layout, None if grid is None else grid[rows])
+        return Examples(inputs, actions, self.examples.valid[rows])
 
     def _deviation(self, name: str) -> float:
         return float(np.sqrt(self.statistics[name]["variance"].mean())) if name in self.statistics else 0.0
@@ -86,6 +91,16 @@ class ExampleSampler:
         firsts, counts = self._runs[:, rows]
         chosen = self._by_task[firsts + (rng.random((2, len(rows))) * counts).astype(int)]
         return self._firsts[chosen] + np.rint(self._phases[rows] * (self._lengths[chosen] - 1)).astype(int)
+
+
+def target_columns(
+    actions: Float[np.ndarray, "step action"], states: Float[np.ndarray, "step proprio"]
+) -> Bool[np.ndarray, "action"]:
+    """The actions that the state's value of the same index stays close to."""
+    targets = np.zeros(actions.shape[1], bool)
+    for index, (action, state) in enumerate(zip(actions.T, states.T, strict=False)):
+        targets[index] = np.square(action - state).mean() < _CLOSE**2 * action.var()
+    return targets
 
 
 def steering_gains(demonstrations: Sequence[Examples]) -> Float[np.ndarray, "action"]:
@@ -101,7 +116,7 @@ def steering_gains(demonstrations: Sequence[Examples]) -> Float[np.ndarray, "act
 
 
 def _gain(change: np.ndarray, speed: np.ndarray, acceleration: np.ndarray) -> float:
-    if _correlation(change, acceleration) <= max(_LEAST_CORRELATION, _correlation(change, speed)):
+    if correlation(change, acceleration) <= max(_LEAST_CORRELATION, correlation(change, speed)):
         return 0.0
     causes = np.column_stack([change, np.roll(change, 1), speed])
     at_once, a_step_later, from_speed = np.linalg.lstsq(causes, acceleration)[0]
@@ -110,6 +125,6 @@ def _gain(change: np.ndarray, speed: np.ndarray, acceleration: np.ndarray) -> fl
     return float(change.std() / acceleration.std()) if steers else 0.0
 
 
-def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+def correlation(one: np.ndarray, other: np.ndarray) -> float:
     measurable = len(one) >= _LEAST_STEPS and np.ptp(one) and np.ptp(other)
     return float(np.corrcoef(one, other)[0, 1]) if measurable else 0.0

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +18,14 @@ from ec2_jax.data.joining import Joiner
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
-from ec2_jax.imitation.examples import Demonstration
+from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.model import Instruction, Model
 from ec2_jax.storage import files
 
 _LOG = logging.getLogger(__name__)
 _CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
+_AMPLE = {"head": "flow", "hidden": (384,) * 3, "keypoints": 32, "relative": True, "steps_factor": 4}
 _MOST_SPARES = 50
 _RATE_TOLERANCE = 0.03  # A phone's or a webcam's rate differs a little from clip to clip.
 
@@ -33,6 +34,7 @@ class Choice(NamedTuple):
     per_task: int
     tasks: Sequence[str]  # Empty: all of them.
     paths: Sequence[str]  # The sources as the user named them. Empty for recordings.
+    settled: Collection[str] = ()  # The head's settings that the user or the method gave.
 
 
 class Lesson(NamedTuple):
@@ -57,10 +59,26 @@ def select_lessons(
 ) -> Lessons:
     conditions, chosen, spare = _select(sources, choice, model)
     chunk = head.chunk or int(np.clip(round(_CHUNK_SECONDS * (conditions["fps"] or 1e3)), 1, _LONGEST_CHUNK))
+    if 0 < head.ample_from <= len(chosen) / len({each.demonstration.task for each in chosen}):
+        head = _for_ample_data(head, choice.settled)
     head = dataclasses.replace(head, chunk=chunk)
     return Lessons(
         Card(modality=modality, demonstrations=len(chosen), head=head, **conditions), chosen, spare
     )
+
+
+def _for_ample_data(head: PolicyConfig, settled: Collection[str]) -> PolicyConfig:
+    """Many demonstrations can teach a head to see for itself. Only settings at their defaults change."""
+    changes: dict[str, Any] = {
+        name: value
+        for name, value in _AMPLE.items()
+        if name not in settled and getattr(head, name) == getattr(PolicyConfig(), name)
+    }
+    if not head.frame_scale:  # A head that is meant to be blind stays so.
+        changes.pop("keypoints", None)
+    listed = ", ".join(f"policy.{name}={value}" for name, value in changes.items())
+    _LOG.info("With %d demonstrations a task or more (policy.ample_from): %s.", head.ample_from, listed)
+    return dataclasses.replace(head, **changes)
 
 
 def default_instructions(model: Model, lessons: Lessons, modality: Modality) -> dict[str, list[Instruction]]:
@@ -113,8 +131,9 @@ def _select(
                 main, *others = (features.rows[rows[camera]] for camera in episode.cameras)
                 proprio = np.zeros((len(main), 0), np.float32) if episode.proprio is None else episode.proprio
                 assert episode.actions is not None
+                films = [episode.view(camera).stream for camera in episode.cameras]
                 demonstration = Demonstration(
-                    task, episode.instructions, episode.frame(0), main, proprio, episode.actions, others
+                    task, episode.instructions, films, main, proprio, episode.actions, others
                 )
                 (chosen if is_chosen else spare).append(Lesson(views[index][0], demonstration))
 

@@ -36,4 +36,4 @@ class BackboneAlone(Method):
 
 
 class ProprioAlone(BackboneAlone):
-    head: ClassVar[Settings] = BackboneAlone.head | {"frame_scale": 0.0, "layout_scale": 0.0}
+    head: ClassVar[Settings] = BackboneAlone.head | {"frame_scale": 0.0, "layout_scale": 0.0, "keypoints": 0}

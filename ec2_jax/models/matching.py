@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ec2_jax.models.tracking import cell_places
+
 Maps = Sequence[Float[Array, "_side _side _channel"]]  # Finest first, each half the side of the last.
 
 
@@ -19,10 +21,8 @@ class Matches(NamedTuple):
 @jax.jit
 def match(reference: Maps, maps: Maps) -> Matches:
     side = len(reference[0])
-    cells = np.stack(np.divmod(np.arange(side**2), side), axis=1)
-    similarity = jnp.matmul(
-        _describe(reference, reference), _describe(maps, reference).T, precision="highest"
-    )
+    cells = cell_places(side)
+    similarity = jnp.matmul(describe(reference, reference), describe(maps, reference).T, precision="highest")
     best = similarity.argmax(1)
     found = jnp.asarray(cells)[best]
 
@@ -45,7 +45,7 @@ def match(reference: Maps, maps: Maps) -> Matches:
     return Matches(shifts, returns & (jnp.abs(shifts - usual).max(1) < 0.75))
 
 
-def _describe(maps: Maps, reference: Maps) -> Float[Array, "cell channel"]:
+def describe(maps: Maps, reference: Maps) -> Float[Array, "cell channel"]:
     """The fine map places a cell, and the coarse one tells like cells apart."""
     side, parts = len(maps[0]), []
     for level, (values, centre) in enumerate(zip(maps, reference, strict=True)):

@@ -16,10 +16,13 @@ from ec2_jax.data.batches import frame_stride
 from ec2_jax.data.video import Video, shrink, spanning_frames
 from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Imitation, Inputs
+from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.angles import nearest_to
 from ec2_jax.policy.landmarks import layout_reader, no_layouts
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
+from ec2_jax.policy.sight import Eye
 from ec2_jax.policy.signals import bounded, commands
+from ec2_jax.policy.tracker import follow
 from ec2_jax.runtime.blocks import block_size, in_blocks
 from ec2_jax.runtime.parallel import cores
 
@@ -63,7 +66,7 @@ class State(NamedTuple):
     instruction: Encoded
     latents: Float[np.ndarray, "batch look latent"]  # The latest looks, oldest first.
     seen: Bool[np.ndarray, "batch look"]
-    layout: Float[np.ndarray, "batch layout"]  # Read at the first look.
+    layout: Float[np.ndarray, "batch layout"]  # At the last look.
     proprio: Float[np.ndarray, "batch proprio"]  # At the last look, unwrapped.
     draws: Int[np.ndarray, "batch 3"]  # The seed, the episode and the look: a head's randomness.
 
@@ -160,28 +163,38 @@ class BatchedPolicy:
         block: int,
         others: Sequence[np.ndarray] = (),
     ) -> tuple[State, Inputs]:
-        def encode(frames: np.ndarray) -> np.ndarray:
-            return self.model.backbone(list(map(self._as_stored, frames)), block)
-
-        beside = _BESIDE.map(encode, others)
+        main_eye, other_eye = self._eyes
+        beside = _BESIDE.map(lambda frames: other_eye(list(map(self._as_stored, frames)), block), others)
         stored = list(map(self._as_stored, images))
         reading = None if state.seen.any() else _BESIDE.submit(self._read_layouts, stored)
-        frame = self.model.backbone(stored, block)
+        frame, sightings, _ = sight = main_eye(stored, block)
         latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
         seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
         history = -1 - self._lags
         gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
         layout = reading.result() if reading else state.layout
+        if sightings:
+            befores = state.layout if state.seen.any() else [None] * len(frame)
+            rows = map(Sightings, *sightings)
+            layout = np.array(list(map(functools.partial(follow, self.variables["tracker"]), rows, befores)))
         shown = proprio = np.asarray(proprio, np.float32)
         if signals := self.variables.get("signals"):  # Formats 1 to 3 have none.
             proprio = nearest_to(state.proprio, proprio, signals["state"])
             shown = bounded(proprio, signals) if self.card.head.bound_state else proprio
-        inputs = Inputs(np.hstack([frame, *beside]), gpt, state.instruction.alone, shown, layout)
+        features, _, grids = zip(sight, *beside, strict=True)
+        grid = np.stack(grids, axis=1) if self.card.head.keypoints else None
+        inputs = Inputs(np.hstack(features), gpt, state.instruction.alone, shown, layout, grid)
         return State(state.instruction, latents, seen, layout, proprio, state.draws + _NEXT_LOOK), inputs
 
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""
         return shrink(frame, self.card.shrunk_to) if self.card.shrunk_to else frame
+
+    @functools.cached_property
+    def _eyes(self) -> tuple[Eye, Eye]:
+        """The main camera's, and the others'."""
+        backbone, channels = self.model.backbone, self.variables.get("channels")
+        return Eye(backbone, self.variables.get("tracker"), channels), Eye(backbone, None, channels)
 
     @functools.cached_property
     def _read_layouts(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:

@@ -1,4 +1,4 @@
-"""An episode's layout: how its first frame's landmarks stand, compared with the demonstrations'.
+"""The layout of an episode's first frame alone, as under `policy.track=false` and in formats 2 and 3.
 
 Ten demonstrations cannot teach a head where things are from pooled features, which bend with position.
 A landmark's shift in the image is nearly linear in it, and the few things that differ between starts
@@ -16,11 +16,11 @@ from ec2_jax.models.matching import Maps, match
 
 Landmarks = Mapping[str, Any]  # A reference frame, and each chosen cell's mean shift, modes and weight.
 
-_MOST_PIXELS = 128  # Matching costs the fourth power of the side.
-_MOST_VALUES = 6
+MOST_PIXELS = 128  # Matching costs the fourth power of the side.
+MOST_VALUES = 6
 _ROUNDS = 6
 _SURE_IN = 0.9  # The share of the demonstrations in which a landmark must be found.
-_PRECISION = 0.1  # Of a match, in cells.
+PRECISION = 0.1  # Of a match, in cells.
 _REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
 
 
@@ -29,7 +29,7 @@ def fit_layouts(
 ) -> tuple[Landmarks | None, Float[np.ndarray, "batch layout"]]:
     """The landmarks of the `fitted` first frames, and all the frames' layouts."""
     reference, rows = frames[fitted[0]], list(fitted)
-    shifts, sure = _follow(backbone, backbone.tracking_grids(reference, _MOST_PIXELS), frames)
+    shifts, sure = _follow(backbone, backbone.tracking_grids(reference, MOST_PIXELS), frames)
     if (landmarks := _fit(shifts[rows], sure[rows])) is None:
         return None, no_layouts(len(frames))
     return {"reference": reference, **landmarks}, _read_all(landmarks, shifts, sure)
@@ -45,7 +45,7 @@ def layout_reader(
     """From first frames to their layouts. The reference is encoded once, since a robot waits for this."""
     if landmarks is None:
         return lambda frames: no_layouts(len(frames))
-    cells = backbone.tracking_grids(landmarks["reference"], _MOST_PIXELS)
+    cells = backbone.tracking_grids(landmarks["reference"], MOST_PIXELS)
     return lambda frames: _read_all(landmarks, *_follow(backbone, cells, frames))
 
 
@@ -54,9 +54,9 @@ def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batc
     seen = np.maximum(sure.sum(0), 1)[:, None]
     mean = (shifts * sure[..., None]).sum(0) / seen
     moves = np.where(sure[..., None], shifts - mean, 0)
-    cells = np.flatnonzero((sure.mean(0) >= _SURE_IN) & (moves.std(0).max(-1) > _PRECISION))
+    cells = np.flatnonzero((sure.mean(0) >= _SURE_IN) & (moves.std(0).max(-1) > PRECISION))
     # Two demonstrations are left over, so that a landmark that fits no mode shows it.
-    rank = min(_MOST_VALUES, len(shifts) - 2, len(cells))
+    rank = min(MOST_VALUES, len(shifts) - 2, len(cells))
     if rank < 1:
         return None
 
@@ -66,7 +66,7 @@ def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batc
         modes = np.tensordot(codes[:, :rank], moves, (0, 0))
         explained = np.tensordot(codes[:, :rank], modes, 1)
         moves = np.where(sure, moves, explained)
-        weights = 1 / np.sqrt(_PRECISION**2 + np.square(moves - explained).sum(-1).mean(0))
+        weights = 1 / np.sqrt(PRECISION**2 + np.square(moves - explained).sum(-1).mean(0))
     # Each value's deviation over the demonstrations. Depth shows little and matters as much, so not in full.
     deviations = (sizes[:rank] / sizes[0]) ** 0.5
     fitted = {"mean": mean[cells], "modes": modes / len(shifts) ** 0.5, "weights": weights}
@@ -74,7 +74,7 @@ def _fit(shifts: Float[np.ndarray, "batch cell 2"], sure: Bool[np.ndarray, "batc
 
 
 def _follow(backbone: Encoder, cells: Maps, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
-    matches = [match(cells, backbone.tracking_grids(frame, _MOST_PIXELS)) for frame in frames]
+    matches = [match(cells, backbone.tracking_grids(frame, MOST_PIXELS)) for frame in frames]
     return [np.array(each) for each in zip(*matches, strict=True)]
 
 

@@ -103,7 +103,8 @@ def fit_policy(
 def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
     """Policies that take fewer can share one recording of `recorded` demonstrations."""
     head, count = head_settings(config, model.config), config.demonstrations.count
-    choice = Choice(count, config.tasks, config.data)
+    settled = [*(key.removeprefix("policy.") for key in config.explicit), *model.method.head]
+    choice = Choice(count, config.tasks, config.data, settled)
     if config.data:
         sources = [prepared(path, model.backbone.config.source_size, config.workers) for path in config.data]
         return select_lessons(sources, model, head, config.instruction, choice)

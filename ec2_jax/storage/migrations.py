@@ -7,6 +7,8 @@ _HEAD_BEFORE: dict[int, dict[str, float]] = {
     2: {"layout_scale": 0.0, "components": 0, "blend": 0.0, "drift": 0.0, "view_noise": 0.0},
     3: {"most_choices": 0},
 }
+# Policies before version 4, and configs before 5, read one frame's layout and were not taught to stop.
+_FIRST_FRAME = {"track": False, "rest": 0.0, "ample_from": 0, "variance_floor": 0.0}
 _FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}, 4: {"aligned_game_weight": 1.0}}
 # Policies before version 4, and configs before 5, took a robot's signals as they came.
 _RAW_SIGNALS = {"unwrap_angles": False, "bound_state": False, "skip_waits": False}
@@ -20,9 +22,10 @@ def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     head = _before(_HEAD_BEFORE, version)
     if kind == "policy" and version < 4:
         card = content["card"]
-        return content | {"card": card | {"head": _RAW_SIGNALS | head | card["head"]}}
+        return content | {"card": card | {"head": _RAW_SIGNALS | _FIRST_FRAME | head | card["head"]}}
     if kind == "config" and "policy" in (config := content["config"]):
-        # Recorded demonstrations give the same head either way, so those runs go on under the defaults.
+        head |= _FIRST_FRAME if version < 5 else {}
+        # Recorded demonstrations have clean signals, which give the same head either way.
         if version < 5 and content.get("command") == "few_shot" and config.get("data"):
             head |= _RAW_SIGNALS
         fit = _before(_FIT_BEFORE, version)
