@@ -21,9 +21,9 @@ from benchmarks import synthetic
 from benchmarks.record import Record, Row, arguments, print_table
 from ec2_jax.config import TrainingConfig
 from ec2_jax.heads.imitation import Imitation, statistics
+from ec2_jax.imitation.tracker_fitting import fit_tracker
 from ec2_jax.policy import wire
 from ec2_jax.policy.export import export_policy
-from ec2_jax.policy.landmarks import fit_layouts
 from ec2_jax.policy.observations import Keys
 from ec2_jax.policy.streaming import Policy
 from ec2_jax.training.steps import initial_state
@@ -36,19 +36,20 @@ _LOOKS, _EPISODES, _CLIENTS = 25, 40, 8  # Looks in an episode; episodes timed.
 
 
 def export_untrained(cameras: dict[str, Any], folder: Path) -> None:
-    """Of the default sizes, and with a layout, which an episode's first look must read."""
+    """Of the default sizes, and with a layout, which every look must read."""
     policy, texture = synthetic.policy(chunk=8), synthetic.frames(1)[0]
     moved = [
         np.roll(texture, list(shift), (0, 1)) for shift in np.random.default_rng(0).integers(-9, 9, (10, 2))
     ]
-    landmarks, layouts = fit_layouts(policy.model.backbone, moved, range(10))
-    assert landmarks
+    tracker = fit_tracker(policy.model.backbone, moved)
+    assert tracker
+    layouts = np.ones((10, len(tracker["modes"])), np.float32)
     examples = synthetic.examples(10, 8)
     inputs = examples.inputs._replace(frame=np.tile(examples.inputs.frame, len(cameras)), layout=layouts)
     head = dataclasses.replace(policy.card.head, hidden=(128, 128))
     constants, batch = statistics(inputs, examples.actions[:, 0]), examples._replace(inputs=inputs)
     state = initial_state(Imitation(head, 4), TrainingConfig(), constants, batch, jax.random.key(0))
-    variables = {"params": state.params, "constants": state.constants, "landmarks": landmarks}
+    variables = {"params": state.params, "constants": state.constants, "tracker": tracker}
     (camera, shape), *others = cameras.items()
     card = dataclasses.replace(
         policy.card, camera=camera, image_shape=shape, other_cameras=dict(others), shrunk_to=128, head=head

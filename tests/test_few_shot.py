@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -22,28 +23,41 @@ def card(modality="text", **head):
 def demonstration(model, index, task="slide", length=12):
     frames = moving_square(index, length).frames
     return Demonstration(
-        task, [f"{task} it"], frames[0], model.backbone(frames), np.ones((length, 2)), np.ones((length, 3))
+        task,
+        [f"{task} it"],
+        [lambda: frames],
+        model.backbone(frames),
+        np.ones((length, 2)),
+        np.ones((length, 3)),
     )
 
 
-@pytest.mark.parametrize("chunk", [1, 3, 8, 20])
-def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk):
+@pytest.mark.parametrize("chunk, head", [(1, {}), (3, {"track": False}), (8, {"keypoints": 2}), (20, {})])
+def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk, head):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
-    shown = Demonstration("slide", ["slide it"], frames[0], model.backbone(frames), proprio, np.ones((61, 3)))
-    moved = [dataclasses.replace(shown, first_frame=np.roll(frames[0], 4 * by, 0)) for by in (1, 0, -1, 1)]
-    variables, examples = make_examples(model, card(chunk=chunk), [shown, *moved], range(1, 5), 0)
-    frame, gpt, prompt, _, layout = examples[0].inputs
+    frames[:, 8:24, 8:24] = frames[0, 8:24, 8:24]
+    shown = Demonstration(
+        "slide", ["slide it"], [lambda: frames], model.backbone(frames), proprio, np.ones((61, 3))
+    )
+    moved = [
+        dataclasses.replace(shown, films=[functools.partial(np.roll, frames, 4 * by, 1)])
+        for by in (1, 0, -1, 1)
+    ]
+    variables, examples = make_examples(model, card(chunk=chunk, **head), [shown, *moved], range(1, 5), 0)
+    frame, gpt, prompt, _, layout, grid = examples[0].inputs
     assert layout.any()
 
-    policy = BatchedPolicy(model, card(chunk=chunk), variables, {})
+    policy = BatchedPolicy(model, card(chunk=chunk, **head), variables, {})
     state = policy.init(["slide it"])
     for step in range(0, 61, chunk):
         state, inputs = policy.perceive(state, frames[None, step], proprio[None, step], block=1)
         for seen, trained in zip(
-            inputs, (frame[step], gpt[step, 0], prompt[step, 0], proprio[step], layout[step]), strict=True
+            inputs[:5], (frame[step], gpt[step, 0], prompt[step, 0], proprio[step], layout[step]), strict=True
         ):
             np.testing.assert_allclose(seen[0], trained, atol=2e-3, rtol=1e-3)
+        if "keypoints" in head:
+            np.testing.assert_allclose(inputs.grid[0], grid[step], atol=1e-2)
 
 
 def test_an_instruction_video_is_another_episode_of_the_same_task(demo):

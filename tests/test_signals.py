@@ -40,7 +40,7 @@ def wrap(values, period=360, start=-180):
 
 def imitate(states, actions=None, **head):
     shown = [
-        Demonstration("task", [], BLANK, np.zeros((len(state), 1)), np.float32(state), np.float32(action))
+        Demonstration("task", [], [], np.zeros((len(state), 1)), np.float32(state), np.float32(action))
         for state, action in zip(states, actions or states, strict=True)
     ]
     return as_imitated(shown, range(len(shown)), PolicyConfig(**head))
@@ -166,7 +166,7 @@ def test_rough_motion_before_the_gripper_closes_is_no_wait(seed):
 def test_with_no_state_the_frames_tell_a_steady_speed_from_a_wait():
     actions, nothing = np.float32(np.r_[np.ones(30), glide(1, 0, 10)])[:, None], np.zeros((40, 0), np.float32)
     for features, kept in ((np.arange(40.0), 40), (np.arange(-30.0, 10).clip(0), 10)):
-        shown = Demonstration("task", [], BLANK, features[:, None], nothing, actions)
+        shown = Demonstration("task", [], [], features[:, None], nothing, actions)
         assert len(as_imitated([shown], [0], PolicyConfig())[1][0].actions) == kept
 
 

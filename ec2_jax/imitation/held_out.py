@@ -11,6 +11,7 @@ import numpy as np
 
 from ec2_jax.analysis.report import Outcome, Section
 from ec2_jax.config import ImitationConfig
+from ec2_jax.data.video import spanning_indices
 from ec2_jax.heads.imitation import Examples, Imitation
 from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.examples import make_examples
@@ -26,6 +27,7 @@ _STILL = 1e-6  # The deviation of an action that does not vary.
 _FAR = 0.5  # Deviations beyond the range, on average.
 LABELS = {
     "policy": "The policy's recipe",
+    "wrong_camera": "The same, shown the frames of another episode",
     "proprio": "A head on proprioception alone",
     "repeat": "Repeating the last action",
 }
@@ -48,11 +50,7 @@ def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, fol
     rest = lessons._replace(chosen=[everything[index] for index in fitted])
     model = adapt(config, model, rest, folder / "held-out-adaptation")
     _, examples = make_examples(model, card, demonstrations, fitted, config.seed)
-    # From each episode's second step, the first to have a last action.
-    test: Examples = jax.tree.map(
-        lambda *x: np.concatenate([each[1:] for each in x]), *(examples[i] for i in tested)
-    )
-    inputs = test.inputs._replace(gpt=test.inputs.gpt[:, 0], prompt=test.inputs.prompt[:, 0])
+    test = _scored([examples[index] for index in tested])
 
     heads = {"policy": card.head}
     if card.proprio_size:
@@ -69,7 +67,14 @@ def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, fol
             description=f"Fitting without the held-out episodes ({name})",
         )
         act = functools.partial(call, Imitation(head, card.action_size), "act", variables)
-        guesses[name] = in_blocks(act, _BLOCK, inputs, np.arange(len(test.actions))[:, None])
+        guesses[name] = in_blocks(act, _BLOCK, test.inputs, np.arange(len(test.actions))[:, None])
+        if name == "policy":
+            misled = [
+                _with_camera_of(examples[fitted[n % len(fitted)]], examples[i]) for n, i in enumerate(tested)
+            ]
+            guesses["wrong_camera"] = in_blocks(
+                act, _BLOCK, _scored(misled).inputs, np.arange(len(test.actions))[:, None]
+            )
     guesses["repeat"] = np.concatenate([examples[index].actions[:-1, :1] for index in tested])
 
     errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
@@ -78,6 +83,20 @@ def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, fol
         errors, np.sqrt(action["variance"]), [everything[i].clip.id for i in tested], len(fitted), unseen
     )
     return Outcome.joined([outcome, _beyond_range(test.actions[:, 0], action, card.action_names)])
+
+
+def _scored(episodes: Sequence[Examples]) -> Examples:
+    """From each one's second step, the first to have a last action, under one instruction."""
+    joined = jax.tree.map(lambda *x: np.concatenate([each[1:] for each in x]), *episodes)
+    inputs = joined.inputs
+    return joined._replace(inputs=inputs._replace(gpt=inputs.gpt[:, 0], prompt=inputs.prompt[:, 0]))
+
+
+def _with_camera_of(other: Examples, own: Examples) -> Examples:
+    """Frames from equally far through. A policy that ignores the camera does as well with these."""
+    rows = spanning_indices(len(other.actions), len(own.actions))
+    seen = jax.tree.map(lambda table: table[rows], other.inputs)
+    return own._replace(inputs=seen._replace(proprio=own.inputs.proprio, prompt=own.inputs.prompt))
 
 
 def _beyond_range(actions: np.ndarray, fitted: Mapping[str, np.ndarray], names: Sequence[str]) -> Outcome:
@@ -109,6 +128,7 @@ def _outcome(
     text = (
         f"Mean absolute error over each chunk of actions, in standard deviations, on {len(ids)} episode(s). "
         f"The heads were fitted on {fitted} others. A low error does not show that the robot will succeed. "
+        "If another episode's frames do not raise it, the policy makes no use of the camera. "
     ) + (
         "Pre-training holds these episodes out too."
         if unseen

@@ -18,9 +18,10 @@ from ec2_jax.runtime.compiling import in_float32
 Frames = Float[np.ndarray, "frame cell channel"]
 
 _MOST_FRAMES = 32
-_LANDMARKS = 64  # Always this many, some with no weight, so that all policies share one compiled program.
+_LANDMARKS = 160  # Always this many, some with no weight, so that all policies share one compiled program.
+_ANCHORS = 128
 _LEAST_GAIN, _SHARE_OF_BEST_GAIN = 0.01, 0.4
-_SURE_IN = 0.6  # The share of the frames in which a landmark must be found.
+_SURE_IN = 0.7  # The share of the frames in which a landmark must be found.
 _SHARING = 0.7  # In cells: how far a landmark's vote carries.
 _STILL = 0.9  # The likeness to itself that a cell of the background keeps.
 _NEAR = 6  # In cells. Nearer things shift more when the camera moves, so only background nearby counts.
@@ -50,7 +51,7 @@ def fit_tracker(backbone: Encoder, frames: Sequence[np.ndarray]) -> Tracker | No
     search = _search(described[typical], np.resize(cells, _LANDMARKS), real, likeness)
     search["usual_camera"] = np.median(_sightings(search, described).camera, axis=0)
     for _ in range(2):
-        search["templates"] = _mean_templates(search, described)
+        search["landmarks"]["templates"] = _mean_templates(search, described)
     seen = _sightings(search, described)
     usual = np.median(np.delete(seen.peaks, typical, axis=0), axis=0)
     modes = _modes(seen.shifts, (seen.peaks > usual - DOUBT) & real, rank)
@@ -78,11 +79,13 @@ def _search(
     sharing = np.exp(-distances[cells] / 2 / _SHARING**2) * real
     background = np.exp(-distances.min(1) / 2 / _NEAR**2) * (np.quantile(likeness, 0.1, axis=0) > _STILL)
     background *= background.mean() > _LEAST_BACKGROUND
+    # Every other cell, so that they spread twice as far.
+    anchors = np.resize(np.argsort(-background * (places.sum(1) % 2), kind="stable"), _ANCHORS)
+    weighted = (background[:, None] * reference).astype(np.float32)
     return {
-        "templates": reference[cells],
-        "places": places[cells].astype(np.int32),
+        "landmarks": {"templates": reference[cells], "places": places[cells].astype(np.int32)},
+        "anchors": {"templates": weighted[anchors], "places": places[anchors].astype(np.int32)},
         "sharing": (sharing / sharing.sum(1, keepdims=True)).astype(np.float32),
-        "anchors": (background[:, None] * reference).reshape(side, side, -1).astype(np.float32),
         "usual_camera": np.zeros(2, np.float32),
     }
 
@@ -93,8 +96,8 @@ def _sightings(search: dict[str, Any], described: Frames) -> Sightings:
 
 def _mean_templates(search: dict[str, Any], described: Frames) -> Float[np.ndarray, "landmark channel"]:
     """Each landmark as all the frames show it, which averages away what stood behind it."""
-    seen, side = _sightings(search, described), len(search["anchors"])
-    found = (search["places"] + seen.shifts + seen.camera[:, None]).clip(0, side - 1)
+    seen, side = _sightings(search, described), round(described.shape[1] ** 0.5)
+    found = (search["landmarks"]["places"] + seen.shifts + seen.camera[:, None]).clip(0, side - 1)
     tents = (1 - np.abs(found[:, :, None] - cell_places(side))).clip(0).prod(-1)
     total = ((tents * seen.peaks[..., None] ** 2).astype(np.float32) @ described).sum(0)
     return total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-12)

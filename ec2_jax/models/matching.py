@@ -52,7 +52,9 @@ def describe(maps: Maps, reference: Maps) -> Float[Array, "cell channel"]:
         coarse = np.arange(len(values))
         spread = np.stack([np.interp(np.arange(side) / 2**level, coarse, one) for one in np.eye(len(values))])
         unit = _unit(values - centre.mean((0, 1)))
-        parts.append(jnp.einsum("ai,bj,abc->ijc", spread, spread, unit, precision="highest"))
+        parts.append(
+            jnp.einsum("ai,bj,abc->ijc", spread, spread, unit, precision="highest") if level else unit
+        )
     return _unit(jnp.concatenate(parts, axis=-1)).reshape(side**2, -1)
 
 

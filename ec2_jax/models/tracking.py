@@ -24,34 +24,27 @@ def cell_places(side: int) -> Int[np.ndarray, "cell 2"]:
 
 
 def find(search: Mapping[str, Any], frame: Descriptors) -> Sightings:
-    """`search` has the landmarks' `templates`, `places` and `sharing`, and the background's `anchors`."""
-    side, count = round(len(frame) ** 0.5), len(search["places"])
-    similarity = (search["templates"] @ frame.T).reshape(count, side, side)
-
-    def by_shift(surface: Array, place: Array) -> Array:
-        return jax.lax.dynamic_slice(jnp.pad(surface, side - 1), place, (2 * side - 1,) * 2)
-
+    """`search` has the `templates` and `places` of the `landmarks`, and of `anchors` in the background."""
+    reach = round(len(frame) ** 0.5) // 2
     # Neighbours move together, so each votes in the others' matches.
-    surfaces = jax.vmap(by_shift)(similarity, search["places"])
-    shifts, peaks = jax.vmap(_summit)(
-        (search["sharing"] @ surfaces.reshape(count, -1)).reshape(surfaces.shape)
-    )
-    camera = _camera_shift(search["anchors"], frame.reshape(side, side, -1)) - search["usual_camera"]
+    surfaces = _by_shift(search["landmarks"], frame, reach, "constant")
+    shifts, peaks = jax.vmap(_summit)(jnp.tensordot(search["sharing"], surfaces, 1))
+    # One shift for all the anchors, since an edge alone would slide along itself.
+    background = _by_shift(search["anchors"], frame, _CAMERA_REACH, "edge").sum(0)
+    camera = jnp.where(background.any(), _summit(background)[0], 0) - search["usual_camera"]
     return Sightings(shifts - camera, peaks, camera)
 
 
-def _camera_shift(anchors: Float[Array, "side side channel"], frame: Array) -> Float[Array, "2"]:
-    """The one shift that best fits all of the background. An edge alone would slide along itself."""
-    side, width = len(frame), 2 * _CAMERA_REACH + 1
-    padded = jnp.pad(frame, ((_CAMERA_REACH,) * 2,) * 2 + ((0, 0),), mode="edge")
-    # Every pair of a column of anchors and a column of the frame, for each shift of the rows.
-    flat = anchors.transpose(1, 0, 2).reshape(side, -1)
-    columns = padded.transpose(1, 0, 2)
-    pairs = jnp.stack(
-        [flat @ columns[:, down : down + side].reshape(len(columns), -1).T for down in range(width)]
-    )
-    surface = jnp.stack([jnp.trace(pairs, across, 1, 2) for across in range(width)], axis=1)
-    return jnp.where(surface.any(), _summit(surface)[0], 0)
+def _by_shift(
+    sought: Mapping[str, Array], frame: Descriptors, reach: int, padding: str
+) -> Float[Array, "sought width width"]:
+    """How like each template the frame is, at each shift from its place."""
+    side = round(len(frame) ** 0.5)
+
+    def around(surface: Array, place: Array) -> Array:
+        return jax.lax.dynamic_slice(jnp.pad(surface, reach, padding), place, (2 * reach + 1,) * 2)
+
+    return jax.vmap(around)((sought["templates"] @ frame.T).reshape(-1, side, side), sought["places"])
 
 
 def _summit(surface: Float[Array, "width width"]) -> tuple[Float[Array, "2"], Float[Array, ""]]:
