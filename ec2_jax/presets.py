@@ -11,6 +11,7 @@ from ec2_jax.config import LcilConfig, ModelConfig, PolicyConfig, flatten, from_
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.tasks import CORPUS_TASKS
 from ec2_jax.errors import UserError, check_choice, check_setting
+from ec2_jax.storage.migrations import FIRST_FRAME
 
 Values = Mapping[str, Any]
 
@@ -54,7 +55,10 @@ _SMOKE = {
 
 _ALL_CAMERAS = {"corpus.cameras": CAMERAS, "cameras": CAMERAS}
 
+_FIRST_FRAME = {f"policy.{name}": value for name, value in FIRST_FRAME.items()}
+
 _PAPER_RECIPE = {
+    **_FIRST_FRAME,
     "backbone.stages": 4,
     "backbone.grid": 1,
     "model.prompt_from": "logits",
@@ -76,8 +80,6 @@ _PAPER_RECIPE = {
     "policy.layout_scale": 0.0,
     "policy.components": 0,
     "policy.most_choices": 0,
-    "policy.ample_from": 0,
-    "policy.rest": 0.0,
     "policy.blend": 0.0,
     "policy.drift": 0.0,
     "policy.view_noise": 0.0,
@@ -142,6 +144,7 @@ PRESETS: dict[str, Values] = {
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
     # For a sweep's METHOD@PRESET.
     **{size: {"model.size": size} for size in ("micro", "mini", "base")},
+    "first_frame": _FIRST_FRAME,
     "frozen": {"adapt": False},
     "adapted_only": {"training.steps": 1, "training.learning_rate": 1e-12},
     "r3m_rule": {"evaluation.protocol": "r3m"},

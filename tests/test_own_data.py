@@ -199,6 +199,7 @@ def test_the_how_to_page(tmp_path, monkeypatch):
     assert errors["held_out_error_policy"] < min(
         errors["held_out_error_proprio"] / 3, errors["held_out_error_repeat"]
     )
+    assert errors["held_out_error_wrong_camera"] > 2 * errors["held_out_error_policy"]
 
     scene, wrist, state = Robot().observe()
     for arguments, message in [

@@ -141,6 +141,7 @@ class Imitation(nn.Module):
                     moments = {**moments, "variance": 1.0}
                 parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
         if self.config.keypoints:
+            assert inputs.grid is not None
             parts["keypoints"] = self.keypoints(inputs.grid)
         condition = parts.pop("prompt", None) if self.config.film else None
         return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

@@ -8,7 +8,7 @@ _HEAD_BEFORE: dict[int, dict[str, float]] = {
     3: {"most_choices": 0},
 }
 # Policies before version 4, and configs before 5, read one frame's layout and were not taught to stop.
-_FIRST_FRAME = {"track": False, "rest": 0.0, "ample_from": 0, "variance_floor": 0.0}
+FIRST_FRAME = {"track": False, "rest": 0.0, "ample_from": 0, "variance_floor": 0.0}
 _FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}, 4: {"aligned_game_weight": 1.0}}
 # Policies before version 4, and configs before 5, took a robot's signals as they came.
 _RAW_SIGNALS = {"unwrap_angles": False, "bound_state": False, "skip_waits": False}
@@ -22,9 +22,9 @@ def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     head = _before(_HEAD_BEFORE, version)
     if kind == "policy" and version < 4:
         card = content["card"]
-        return content | {"card": card | {"head": _RAW_SIGNALS | _FIRST_FRAME | head | card["head"]}}
+        return content | {"card": card | {"head": _RAW_SIGNALS | FIRST_FRAME | head | card["head"]}}
     if kind == "config" and "policy" in (config := content["config"]):
-        head |= _FIRST_FRAME if version < 5 else {}
+        head |= FIRST_FRAME if version < 5 else {}
         # Recorded demonstrations have clean signals, which give the same head either way.
         if version < 5 and content.get("command") == "few_shot" and config.get("data"):
             head |= _RAW_SIGNALS
