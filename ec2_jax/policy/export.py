@@ -22,7 +22,7 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
         policy.model.save(partial / "model")
         description = {"card": to_dict(policy.card), "instructions": instructions}
         write_described(partial, "policy", description, {"head": policy.variables})
-        write_readme(policy, partial, {})
+        write_readme(policy, partial)
 
 
 def import_policy(folder: Path, trust: Trust = ()) -> BatchedPolicy:

@@ -9,6 +9,7 @@ from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.storage import files
 
+_UNSCORED = "It has not been scored."
 _PAGE = """\
 ---
 library_name: ec2_jax
@@ -58,8 +59,7 @@ limits on.
 """
 
 
-def write_readme(policy: BatchedPolicy, folder: Path, scores: Mapping[str, str]) -> None:
-    """`scores` go by what was measured."""
+def write_readme(policy: BatchedPolicy, folder: Path) -> None:
     card = policy.card
     own_classes = import_paths(policy.model.config, policy.model.backbone.config, card.head)
     page = _PAGE.format(
@@ -69,11 +69,19 @@ def write_readme(policy: BatchedPolicy, folder: Path, scores: Mapping[str, str])
         cameras=_table(("Camera", "Height", "Width"), ((n, *size[:2]) for n, size in card.cameras.items())),
         rate=f"Send {card.fps:g} actions a second." if card.fps else "The demonstrations stated no rate.",
         ranges=_table(("Value", "Name", "Lowest", "Highest"), _ranges(policy)),
-        scores=_table(("Measure", "Score"), scores.items()) if scores else "It has not been scored.",
+        scores=_UNSCORED,
         trust=f", trust={list(own_classes)!r}" if own_classes else "",
         image="frames_by_camera" if card.other_cameras else "frame",
     )
     files.write_text(folder / "README.md", page)
+
+
+def add_scores(folder: Path, scores: Mapping[str, str]) -> None:
+    """By what was measured. A resumed run leaves alone a page that has scores, or its author's edits."""
+    path = folder / "README.md"
+    if path.exists() and f"\n{_UNSCORED}\n" in (page := path.read_text(encoding="utf-8")):
+        table = _table(("Measure", "Score"), scores.items())
+        files.write_text(path, page.replace(f"\n{_UNSCORED}\n", f"\n{table}\n"))
 
 
 def _source(policy: BatchedPolicy) -> str:

@@ -15,7 +15,7 @@ from ec2_jax.methods.base import check_carries_policy
 from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
-from ec2_jax.policy.readme import write_readme
+from ec2_jax.policy.readme import add_scores
 from ec2_jax.presets import head_settings
 from ec2_jax.stages.few_shot import fit_policy, online_successes
 from ec2_jax.stages.pretrain import pretrain
@@ -38,14 +38,14 @@ def run(config: DemoConfig, workdir: Path) -> Outcome:
     )
 
 
-def _note_scores(policy: BatchedPolicy, folder: Path, results: dict[str, Scored]) -> None:
+def _note_scores(folder: Path, results: dict[str, Scored]) -> None:
     scores = {
         " ".join([f"Success on {task}.", *sections.protocols([each.record])]): sections.rate(
             *sections.pooled([each.record])
         )
         for task, each in results.items()
     }
-    write_readme(policy, folder, scores)
+    add_scores(folder, scores)
 
 
 class _Demo:
@@ -64,7 +64,7 @@ class _Demo:
                 name = f"{task}/{modality}"
                 policy = self._fit(name, task, modality)
                 results[modality].append(self._score(name, policy, task, task))
-                _note_scores(policy, self.policies[-1], {task: results[modality][-1]})
+                _note_scores(self.policies[-1], {task: results[modality][-1]})
                 best.append(online_successes(self.workdir / "fits" / name).get("success_best", 0))
             successes, episodes = sections.pooled([result.record for result in results[modality]])
             summary[f"success_{modality}"] = successes / episodes
@@ -97,7 +97,7 @@ class _Demo:
                 (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told)
                 for task, told in itertools.product(_FAUCETS, repeat=2)
             }
-            _note_scores(policy, self.policies[-1], {task: results[task, task] for task in _FAUCETS})
+            _note_scores(self.policies[-1], {task: results[task, task] for task in _FAUCETS})
             rates = []
             for suffix, obeying in (("", True), ("_wrong_instruction", False)):
                 counts = sections.pooled(

@@ -23,7 +23,7 @@ from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.export import export_policy, import_policy
 from ec2_jax.policy.model import Model, load_model
-from ec2_jax.policy.readme import write_readme
+from ec2_jax.policy.readme import add_scores
 from ec2_jax.presets import head_settings
 from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import Monitor
@@ -53,7 +53,7 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         rules = {TASKS[task].suite.protocol(config.evaluation) for task in policy.instructions}
         words = (rule_in_words(*rule, config.evaluation.perturbation) for rule in rules)
         protocols = [f"{each} Engine {config.online_engine}." for each in words]
-    write_readme(policy, destination, _scores({**summary, **held_out.summary}, protocols))
+    add_scores(destination, _scores({**summary, **held_out.summary}, protocols))
     text = (
         f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
         f"instructed by {policy.card.modality}. "
