@@ -82,7 +82,7 @@ def test_the_devices_success_test_is_upstreams_at_every_step(task):
 def test_starts_differ_between_episodes_and_from_the_demonstrations():
     setup = Setup("hammer", "left", 32)
     starts = [start(index, purpose) for purpose in Purpose for index in range(10)]
-    assert len({begin(setup, each).observation.tobytes() for each in starts}) == 40
+    assert len({begin(setup, each).observation.tobytes() for each in starts}) == 50
 
 
 @pytest.mark.slow
