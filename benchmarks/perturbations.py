@@ -47,8 +47,8 @@ def successes(model: Model, head: PolicyConfig, run: tuple[str, str, int], condi
     task, camera, seed = run
     config = FewShotConfig(seed=seed, tasks=(task,), demonstrations=DemonstrationConfig(camera=camera))
     with tempfile.TemporaryDirectory() as scratch:
-        folders = (Path(scratch, name) for name in ("fit", "adaptation", "policy"))
-        policy = Policy(fit_policy(dataclasses.replace(config, policy=head), model, *folders))
+        fit, adapting, exported = (Path(scratch, name) for name in ("fit", "adaptation", "policy"))
+        policy = Policy(fit_policy(dataclasses.replace(config, policy=head), model, fit, adapting, exported))
     return {
         name: ec2_jax.evaluate(policy, task, _EPISODES, seed, **_CONDITIONS[name]).success_rate
         for name in conditions

@@ -104,7 +104,7 @@ def _beyond_range(actions: np.ndarray, fitted: Mapping[str, np.ndarray], names: 
     excess = np.abs(actions - actions.clip(fitted["low"], fitted["high"])).mean(0)
     deviations = np.sqrt(fitted["variance"])
     far = np.flatnonzero((excess > _FAR * deviations) & (deviations > _STILL))
-    if not (listed := [names[index] if names else f"action {index}" for index in far]):
+    if not (listed := [names[index] if names else f"action {index}" for index in far.tolist()]):
         return Outcome({}, {}, [])
     text = (
         f"The held-out episodes lie well outside the fitted demonstrations' range in: {', '.join(listed)}. "
