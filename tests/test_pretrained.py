@@ -45,8 +45,9 @@ def test_a_local_file_is_a_backbone_and_its_content_is_its_fingerprint(tmp_path)
     path, tensors = tmp_path / "my resnet.safetensors", random_resnet()
     frames = np.random.default_rng(0).integers(0, 256, (5, 40, 50, 3), np.uint8)
     safetensors.numpy.save_file(tensors, path)
+    # A size that no other test has: a program left by `quick_compiles` would round differently.
     local, named = (
-        Encoder.pretrained(BackboneConfig(weights, image_size=32)) for weights in (str(path), "random")
+        Encoder.pretrained(BackboneConfig(weights, image_size=44)) for weights in (str(path), "random")
     )
     assert np.array_equal(local(frames), named(frames))
     assert np.array_equal(local(frames)[3:], local(frames[3:]))
