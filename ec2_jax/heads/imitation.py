@@ -45,6 +45,12 @@ class Examples(NamedTuple):
     actions: Float[Any, "batch chunk action"]
     valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.
 
+    @classmethod
+    def of_episode(cls, inputs: Inputs, actions: Float[np.ndarray, "step action"], chunk: int) -> "Examples":
+        """Each step with the `chunk` actions that begin there."""
+        ahead = np.arange(len(actions))[:, None] + np.arange(chunk)
+        return cls(inputs, actions[np.minimum(ahead, len(actions) - 1)], ahead < len(actions))
+
 
 def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
     values = values.reshape(-1, values.shape[-1])

@@ -49,8 +49,7 @@ def make_examples(
         chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
         gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
         gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
-        ahead = steps + np.arange(card.head.chunk)
-        return Examples(
+        return Examples.of_episode(
             Inputs(
                 np.hstack([demonstration.features, *demonstration.other_features]),
                 gpt,
@@ -59,8 +58,8 @@ def make_examples(
                 demonstration.layouts,
                 demonstration.grids,
             ),
-            demonstration.actions[np.minimum(ahead, len(steps) - 1)],
-            ahead < len(steps),
+            demonstration.actions,
+            card.head.chunk,
         )
 
     learnt, demonstrations = watched(model.backbone, card.head, demonstrations, fitted)

@@ -30,8 +30,7 @@ def with_rests(demonstrations: Sequence[Examples], share: float) -> list[Example
         inputs, actions = jax.tree.map(lambda table: table[rows], (shown.inputs, shown.actions[:, 0]))
         inputs.proprio[steps:] += states[-1] - states[-2]
         actions[steps:, speeds] = 0
-        ahead = np.arange(len(rows))[:, None] + np.arange(shown.actions.shape[1])
-        return Examples(inputs, actions[np.minimum(ahead, len(rows) - 1)], ahead < len(rows))
+        return Examples.of_episode(inputs, actions, shown.actions.shape[1])
 
     return list(map(rested, demonstrations))
 

@@ -21,7 +21,7 @@ MOST_VALUES = 6
 _ROUNDS = 6
 _SURE_IN = 0.9  # The share of the demonstrations in which a landmark must be found.
 PRECISION = 0.1  # Of a match, in cells.
-_REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
+REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
 
 
 def fit_layouts(
@@ -96,4 +96,4 @@ def _read(
         code = np.linalg.solve(normal, np.tensordot(weighted, moves, 2))
         misses = np.square(moves - np.tensordot(code, modes, 1)).sum(-1) * landmarks["weights"] ** 2
         trust = 1 / (1 + misses / 4) ** 2
-    return code.clip(-_REACH, _REACH) * landmarks["deviations"]
+    return code.clip(-REACH, REACH) * landmarks["deviations"]

@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from ec2_jax.models.tracking import Sightings
+from ec2_jax.policy.landmarks import REACH
 
 # The `search` for the landmarks, and their `usual` peaks, `mean` shifts, `modes` and `weights`.
 Tracker = Mapping[str, Any]
 Layout = Float[np.ndarray, "layout"]
 
 DOUBT = 0.2  # A match this much weaker than usual counts for little.
-_REACH = 4  # Deviations of the demonstrations' layouts. Beyond that, a reading is a mistake.
 _TOLERANCES = (64, 16, 4, 4, 4, 4)  # Of a squared miss, in each round. Wide at first, to find the majority.
 _AGREES = 9  # A squared miss within which a landmark supports a layout.
 _QUORUM = 0.3  # The share of the landmarks that a new layout needs.
@@ -42,4 +42,4 @@ def follow(tracker: Tracker, seen: Sightings, before: Layout | None) -> Layout:
         votes < _QUORUM or support(before / tracker["deviations"]) > _OUTVOTED * votes
     ):
         return before
-    return (code.clip(-_REACH, _REACH) * tracker["deviations"]).astype(np.float32)
+    return (code.clip(-REACH, REACH) * tracker["deviations"]).astype(np.float32)
