@@ -46,9 +46,28 @@ def _simplified(
 
 
 def _simplify(path: Path, vertices: np.ndarray, faces: np.ndarray, limit: int) -> None:
-    points, triangles = fast_simplification.simplify(vertices, faces, target_count=limit)
+    points, triangles = _welded(vertices, faces, 2 * limit)
+    if len(triangles) > limit:
+        points, triangles = fast_simplification.simplify(points, triangles, target_count=limit)
     with path.open("wb") as file:
         np.savez(file, points=points, triangles=triangles)
+
+
+def _welded(vertices: np.ndarray, faces: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Merges the vertices in each cell of a grid. A robot's patches barely meet, and would shrink apart."""
+    scaled = (vertices - vertices.min(0)) / np.ptp(vertices, axis=0).max()
+    for side in np.geomspace(200, 2, 90):
+        _, cells = np.unique(np.floor(side * scaled) @ (1, 1e3, 1e6), return_inverse=True)
+        triangles = cells[faces][(cells[faces] != cells[np.roll(faces, 1, axis=1)]).all(1)]
+        least_first = (triangles.argmin(1)[:, None] + np.arange(3)) % 3
+        triangles = np.unique(np.take_along_axis(triangles, least_first, axis=1), axis=0)
+        if len(triangles) <= limit:
+            break
+    # Each cell keeps its outermost vertex. Their mean would open a gap between two links.
+    outwards = np.argsort(np.linalg.norm(vertices - vertices.mean(0), axis=1), kind="stable")
+    points = np.zeros((cells.max() + 1, 3))
+    points[cells[outwards]] = vertices[outwards]
+    return points, triangles
 
 
 def _vertex_normals(

@@ -1,5 +1,6 @@
 """Experts' episodes, recorded on every core and then read from the cache."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ec2_jax.runtime.progress import progress_bar
 from ec2_jax.storage.cache import cached
 
 _INSTRUCTION_VIDEOS = 5
+_VIDEO_RATE = 20  # Frames a second, roughly.
 
 
 def corpus(config: CorpusConfig, seed: int, workers: int) -> Dataset:
@@ -37,6 +39,13 @@ def demonstrations(task: str, config: DemonstrationConfig, seed: int, workers: i
     return _recording(f"{task} demonstrations", jobs, 1, workers)
 
 
+def videos(task: str, config: DemonstrationConfig, seed: int, workers: int, indices: range) -> Dataset:
+    """The demonstrations with these indices as a camera would film them: with no action and no state."""
+    jobs = _jobs(task, config, Purpose.DEMONSTRATION, seed, indices.stop)[indices.start :]
+    stride = max(1, round(TASKS[task].suite.control_rate / _VIDEO_RATE))
+    return _recording(f"{task} videos", jobs, stride, workers, frames_only=True)
+
+
 def instruction_videos(task: str, config: DemonstrationConfig, seed: int, workers: int) -> Dataset:
     """Further episodes, which no policy is fitted on."""
     jobs = _jobs(task, config, Purpose.INSTRUCTION, seed, _INSTRUCTION_VIDEOS)
@@ -50,12 +59,16 @@ def _jobs(
     return [(setup, Start(purpose, seed, index)) for index in range(count)]
 
 
-def _recording(name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Dataset:
-    def record(path: Path, jobs: Sequence[tuple[Setup, Start]], stride: int) -> None:
+def _recording(
+    name: str, jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int, frames_only: bool = False
+) -> Dataset:
+    def record(path: Path, jobs: Sequence[tuple[Setup, Start]], stride: int, frames_only: bool) -> None:
         episodes = record_episodes(jobs, stride, workers)
+        if frames_only:
+            episodes = (dataclasses.replace(each, actions=None, proprio=None) for each in episodes)
         write_dataset(path, progress_bar(f"Recording {name}", len(jobs), episodes))
 
-    return Dataset(cached("recordings", record, jobs, stride, given=renderer()))
+    return Dataset(cached("recordings", record, jobs, stride, frames_only, given=renderer()))
 
 
 def record_episodes(jobs: Sequence[tuple[Setup, Start]], stride: int, workers: int) -> Iterator[Episode]:

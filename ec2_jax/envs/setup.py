@@ -15,7 +15,7 @@ from ec2_jax.envs.suite import Suite
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 
-_SCENE_VERSION = 2  # Raise it when a change here alters the pixels or the physics.
+_SCENE_VERSION = 3  # Raise it when a change here alters the pixels or the physics.
 
 
 @dataclasses.dataclass(frozen=True)
