@@ -38,4 +38,4 @@ def test_simplifying_opens_no_hole_in_the_arm(monkeypatch):
     simple, whole = depths(meshes.with_simple_meshes(episode.model, 128)), depths(episode.model)
     # A pixel within an outline, which shows something far behind it.
     holes = simple > 1.15 * scipy.ndimage.maximum_filter(whole, 5)
-    assert holes.sum() < 120  # Simplified without welding, it has 251.
+    assert holes.sum() < 30  # Plain simplification leaves 251.

@@ -48,7 +48,10 @@ def _simplified(
 def _simplify(path: Path, vertices: np.ndarray, faces: np.ndarray, limit: int) -> None:
     points, triangles = _welded(vertices, faces, 2 * limit)
     if len(triangles) > limit:
-        points, triangles = fast_simplification.simplify(points, triangles, target_count=limit)
+        # The open edges that remain stay where they are, even if that leaves more faces than the limit.
+        points, triangles = fast_simplification.simplify(
+            points, triangles, target_count=limit, preserve_border=True
+        )
     with path.open("wb") as file:
         np.savez(file, points=points, triangles=triangles)
 
