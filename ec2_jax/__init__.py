@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ec2_jax.policy.model import load_model
     from ec2_jax.policy.streaming import load_policy
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = ["UserError", "evaluate", "load_driver", "load_model", "load_policy", "open_dataset"]
 
 # Imported on first use: `--help` and the simulation workers must not pay for JAX.

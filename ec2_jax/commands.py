@@ -194,6 +194,7 @@ class EvaluateConfig(CommandConfig):
     text: str = ""
     video: str = ""
     camera: str = ""
+    strict: bool = True  # Refuses a `text` that matches nothing that the policy was taught.
     evaluation: EvaluationConfig = EvaluationConfig(episodes=50)
     environment: EnvironmentConfig = EnvironmentConfig()  # For the tasks that are Gymnasium's.
 

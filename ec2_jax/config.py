@@ -205,6 +205,8 @@ class PolicyConfig:
     film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
     unwrap_angles: bool = True  # States and actions that wrap at ±180°, ±π, 360° or 2π.
     bound_state: bool = True  # Holds still joints at their usual value, and the others near their range.
+    # A pre-trained sentence encoder maps each new sentence to a taught one, or refuses it.
+    match_sentences: bool = True
 
     # While fitting.
     # With this many demonstrations a task, a larger flow head with keypoints is the default. 0 is never.

@@ -11,7 +11,7 @@ from ec2_jax.config import LcilConfig, ModelConfig, PolicyConfig, flatten, from_
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.tasks import CORPUS_TASKS
 from ec2_jax.errors import UserError, check_choice, check_setting
-from ec2_jax.storage.migrations import FIRST_FRAME
+from ec2_jax.storage.migrations import ANY_SENTENCE, FIRST_FRAME
 
 Values = Mapping[str, Any]
 
@@ -35,6 +35,7 @@ _SMOKE = {
     "demonstrations.count": 2,
     "demonstrations.image_size": 32,
     "policy.hidden": (64, 64),
+    "policy.match_sentences": False,
     "adapt": False,
     "adaptation.steps": 100,
     "adaptation.batch_size": 8,
@@ -55,7 +56,7 @@ _SMOKE = {
 
 _ALL_CAMERAS = {"corpus.cameras": CAMERAS, "cameras": CAMERAS}
 
-_FIRST_FRAME = {f"policy.{name}": value for name, value in FIRST_FRAME.items()}
+_FIRST_FRAME = {f"policy.{name}": value for name, value in (FIRST_FRAME | ANY_SENTENCE).items()}
 
 _PAPER_RECIPE = {
     **_FIRST_FRAME,

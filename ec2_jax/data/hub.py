@@ -16,6 +16,7 @@ MODEL_COMMITS = {
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 _commits: dict[tuple[str, str], str] = {}  # A command opens its inputs several times.
@@ -43,7 +44,7 @@ def locate(name: files.PathLike, kind: str) -> Path:
         return remote.local(name)
     own = ["model.json", "model.safetensors", "backbone.safetensors"]
     if kind == "policy":
-        own = ["policy.json", "head.safetensors", *(f"model/{file}" for file in own)]
+        own = ["policy.json", "head.safetensors", "sentences.safetensors", *(f"model/{file}" for file in own)]
     return snapshot(str(name), kind, own)
 
 

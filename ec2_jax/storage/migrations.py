@@ -12,6 +12,8 @@ FIRST_FRAME = {"track": False, "rest": 0.0, "ample_from": 0, "variance_floor": 0
 _FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}, 4: {"aligned_game_weight": 1.0}}
 # Policies before version 4, and configs before 5, took a robot's signals as they came.
 _RAW_SIGNALS = {"unwrap_angles": False, "bound_state": False, "skip_waits": False}
+# Policies before version 5, and configs before 6, gave every sentence to the GPT as it came.
+ANY_SENTENCE = {"match_sentences": False}
 
 
 def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float]:
@@ -20,11 +22,13 @@ def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float
 
 def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     head = _before(_HEAD_BEFORE, version)
-    if kind == "policy" and version < 4:
+    if kind == "policy" and version < 5:
         card = content["card"]
-        return content | {"card": card | {"head": _RAW_SIGNALS | FIRST_FRAME | head | card["head"]}}
+        head |= _RAW_SIGNALS | FIRST_FRAME if version < 4 else {}
+        return content | {"card": card | {"head": ANY_SENTENCE | head | card["head"]}}
     if kind == "config" and "policy" in (config := content["config"]):
         head |= FIRST_FRAME if version < 5 else {}
+        head |= ANY_SENTENCE if version < 6 else {}
         # Recorded demonstrations have clean signals, which give the same head either way.
         if version < 5 and content.get("command") == "few_shot" and config.get("data"):
             head |= _RAW_SIGNALS
