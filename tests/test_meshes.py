@@ -35,7 +35,7 @@ def test_simplifying_opens_no_hole_in_the_arm(monkeypatch):
         renderer.render(episode.data.qpos, episode.staging, None)
         return 1 / (1 - renderer._draw(sky=True).depth)  # In proportion to the distance.
 
-    simple, whole = depths(meshes.with_simple_meshes(episode.model, 128)), depths(episode.model)
+    whole, simple = depths(episode.model), depths(meshes.with_simple_meshes(episode.model, 128))
     # A pixel within an outline, which shows something far behind it.
     holes = simple > 1.15 * scipy.ndimage.maximum_filter(whole, 5)
     assert holes.sum() < 30  # Plain simplification leaves 251.
