@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from ec2_jax import commands
+from ec2_jax import commands, usage
 from ec2_jax.config import LcilConfig, flatten, from_dict, to_dict
 from ec2_jax.errors import Preempted, UserError, check_setting
 from ec2_jax.extras import needing_full_install
@@ -33,24 +33,26 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command(commands.DemoConfig, "Pre-train EC², fit policies and evaluate them, on generated data."),
+    "demo": Command(commands.DemoConfig, "Record simulated data, pre-train, train policies and score them."),
     "prepare": Command(
         commands.PrepareConfig, "Read your dataset, or record one in simulation, to WORKDIR/dataset."
     ),
-    "ec_game": Command(commands.GameConfig, "Train the speaker and listener alone.", True),
+    "ec_game": Command(commands.GameConfig, "Train only the speaker and listener, without a policy.", True),
     "pretrain": Command(
-        commands.PretrainConfig, "Train the game and trajectory completion, to WORKDIR/model.", True
+        commands.PretrainConfig, "Pre-train EC² or a baseline on videos, to WORKDIR/model.", True
     ),
-    "few_shot": Command(commands.FewShotConfig, "Fit a policy on a frozen model, to WORKDIR/policy."),
-    "evaluate": Command(commands.EvaluateConfig, "Roll a policy out and score it.", True),
+    "few_shot": Command(commands.FewShotConfig, "Train a policy from demonstrations, to WORKDIR/policy."),
+    "evaluate": Command(
+        commands.EvaluateConfig, "Score a policy in a simulator or a Gymnasium environment.", True
+    ),
     "analyze": Command(commands.AnalyzeConfig, "Measure a model's emergent language."),
     "sweep": Command(commands.SweepConfig, "Run a grid of methods, tasks and seeds, and build its tables."),
     "lcil": Command(LcilConfig, "Run L-CIL's driving experiments."),
 }
 # Settings with a flag of their own.
 _OWN_FLAGS = {
-    "source": ("--source", "LeRobot, RLDS, LOReL, robomimic or LIBERO data, or a folder of videos"),
-    "data": ("--data", "a dataset to use in place of the embedded data; repeat it for several"),
+    "source": ("--source", "a LeRobot, RLDS, HDF5 or zarr dataset, a Hub id, or a folder of videos"),
+    "data": ("--data", "a dataset to use in place of simulated recordings; repeat it for several"),
     "model_path": ("--model", "a pre-trained model's folder or Hub id (required)"),
     "policy_path": ("--policy", "an exported policy's folder or Hub id (required)"),
     "trust": ("--trust", "module:Class, a class from outside ec2_jax that the model may import; repeatable"),
@@ -71,8 +73,7 @@ _HOST_FLAGS: dict[str, dict[str, Any]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments, overrides = _split_overrides(sys.argv[1:] if arguments is None else arguments)
-    options = _parser().parse_args(arguments)
+    options, overrides = parse(sys.argv[1:] if arguments is None else arguments)
     _set_up_process()
     handler = signal.signal(signal.SIGTERM, _preempt)
     try:
@@ -94,6 +95,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
+def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The flags, and the settings that the arguments change."""
+    arguments, overrides = _split_overrides(arguments)
+    options = _parser().parse_args(arguments)
+    if options.command != "serve":
+        overrides |= {key: value for key in _OWN_FLAGS if (value := getattr(options, key, None))}
+    return options, overrides
+
+
 def _serve(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if overrides:
         raise UserError("serve has no config. `ec2-jax serve --help` lists its options.")
@@ -107,7 +117,6 @@ def _serve(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
 
 
 def _run_stage(options: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    overrides |= {key: value for key in _OWN_FLAGS if (value := getattr(options, key, None))}
     workdir = options.workdir or f"runs/{options.command}"
     config = load_config(options.command, options.config or options.command, overrides)
     _set_up_devices(options)
@@ -145,6 +154,16 @@ def _set_up_devices(options: argparse.Namespace) -> None:
 
 def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
     """`source` is a file or a shipped config's name, with an optional `:PRESET`."""
+    merged = _merged_settings(command, source, overrides)
+    for key in ("model_path", "policy_path"):
+        if key in merged and not merged[key]:
+            raise UserError(f"{command} needs {_OWN_FLAGS[key][0]} PATH.")
+    if explicit := tuple(key for key in overrides if key.startswith("policy.")):
+        merged.explicit = explicit
+    return from_dict(COMMANDS[command].schema, merged.to_dict())
+
+
+def _merged_settings(command: str, source: str, overrides: dict[str, Any]) -> ConfigDict:
     name, preset = (source, "") if ":" not in source or Path(source).is_file() else source.rsplit(":", 1)
     path = _SHIPPED_CONFIGS / f"{name}.py" if name in COMMANDS else Path(name).expanduser()
     if not path.is_file():
@@ -159,20 +178,14 @@ def load_config(command: str, source: str, overrides: dict[str, Any]) -> Any:
             f"{path} must define a get_config that returns a ConfigDict, but gave {error!r}."
         ) from None
 
-    schema = COMMANDS[command].schema
-    merged = ConfigDict(to_dict(schema()), type_safe=False)
+    merged = ConfigDict(to_dict(COMMANDS[command].schema()), type_safe=False)
     known = flatten(merged.to_dict())
     for key, value in {**flatten(config.to_dict()), **overrides}.items():
         check_setting(command, key, known)
         if isinstance(known[key], tuple) and isinstance(value, str):
             value = list(filter(None, [value] if key in _OWN_FLAGS else _split_list(value)))
         merged.update_from_flattened_dict({key: value})
-    for key in ("model_path", "policy_path"):
-        if key in known and not merged[key]:
-            raise UserError(f"{command} needs {_OWN_FLAGS[key][0]} PATH.")
-    if explicit := tuple(key for key in overrides if key.startswith("policy.")):
-        merged.explicit = explicit
-    return from_dict(schema, merged.to_dict())
+    return merged
 
 
 def _split_list(text: str) -> list[str]:
@@ -193,18 +206,36 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str
     return rest, overrides
 
 
+class _CommandParser(argparse.ArgumentParser):
+    """Reads a command's shipped config only when its help is asked for."""
+
+    def format_help(self) -> str:
+        name = self.prog.split()[-1]
+        if name not in COMMANDS:
+            return super().format_help()
+        # Not the schema's alone: `demo` starts from a preset.
+        values = flatten(_merged_settings(name, name, {}).to_dict())
+        defaults = {key: value for key, value in values.items() if key not in (*_OWN_FLAGS, "explicit")}
+        return f"{super().format_help()}\n{usage.describe(name, defaults)}"
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ec2-jax", description="EC² in JAX. Running a command again resumes it.")
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser = argparse.ArgumentParser(
+        "ec2-jax",
+        description="Learn robot policies from videos and a few demonstrations. Start with `ec2-jax demo`.",
+        epilog="`ec2-jax COMMAND --help` explains its settings. Running a command again resumes it.",
+    )
+    subparsers = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser
+    )
     for name, command in COMMANDS.items():
         keys = flatten(to_dict(command.schema()))
-        listed = ", ".join(key for key in keys if key not in (*_OWN_FLAGS, "explicit"))
-        epilog = f"Change a setting with --config.KEY=VALUE. Keys: {listed}."
-        own = subparsers.add_parser(
-            name, help=command.help, description=command.help, epilog=epilog, allow_abbrev=False
-        )
+        own = subparsers.add_parser(name, help=command.help, description=command.help, allow_abbrev=False)
         own.add_argument(
-            "--config", metavar="FILE[:PRESET]", help=f"a config file or a shipped one, such as {name}:smoke"
+            "--config",
+            metavar="FILE[:PRESET]",
+            help=f"a config file, or a preset: {name}:smoke is a quick trial that downloads nothing, and "
+            f"{name}:paper follows the paper",
         )
         own.add_argument("--workdir", metavar="DIR", help=f"where results go (default: runs/{name})")
         for key, (flag, meaning) in _OWN_FLAGS.items():
@@ -222,9 +253,13 @@ def _add_serve(subparsers: Any) -> None:
     meaning = "Serve a policy to robots, over openpi's WebSocket protocol."
     own = subparsers.add_parser("serve", help=meaning, description=meaning, allow_abbrev=False)
     own.add_argument("--policy", required=True, help=_OWN_FLAGS["policy_path"][1])
-    own.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     own.add_argument(
-        "--host", default="127.0.0.1", help="default: 127.0.0.1. Beyond loopback, set EC2_JAX_API_KEY too"
+        "--port", type=int, default=8000, help="the port; 0 takes a free one (default: %(default)s)"
+    )
+    own.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on. Beyond loopback, set EC2_JAX_API_KEY too (default: %(default)s)",
     )
     own.add_argument(
         "--key",
