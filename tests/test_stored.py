@@ -33,14 +33,15 @@ def test_a_stored_dataset_model_and_policy_give_what_they_gave():
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-3)
 
 
-@pytest.mark.parametrize("version, modality", [(2, "text"), (3, "video")])
+@pytest.mark.parametrize("version, modality", [(2, "text"), (3, "video"), (4, "text")])
 def test_a_later_versions_policy_acts_as_it_did(version, modality):
-    """Each has two tasks, an adapted model and landmarks. Its actions are for version 1's episode."""
+    """Each has two tasks, an adapted model and a layout. Its actions are for version 1's episode."""
     folder = VERSION_1.with_name(f"version{version}")
     assert json.loads((folder / "policy/policy.json").read_text())["version"] == version
     (episode,) = ec2_jax.open_dataset(VERSION_1 / "prepared/dataset")
     policy = ec2_jax.load_policy(folder / "policy")
-    assert "landmarks" in policy.batched.variables
+    assert ("landmarks" if version < 4 else "tracker") in policy.batched.variables
+    assert not policy.card.head.match_sentences
     policy.reset(**{modality: episode.instructions[0] if modality == "text" else episode.frames})
     actions = [policy.act(episode.frame(step), episode.proprio[step]) for step in range(20)]
     np.testing.assert_allclose(
@@ -70,6 +71,8 @@ def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     assert head.most_choices == 0
     config = reopened(tmp_path, 3, {"policy": {}})
     assert (config.adapt, config.policy.most_choices, config.aligned_game_weight) == (True, 32, 1)
+    config = reopened(tmp_path, 5, {"policy": {}})
+    assert (config.policy.track, config.policy.match_sentences) == (True, False)
 
 
 def test_a_stored_work_directory_is_still_finished(tmp_path):
