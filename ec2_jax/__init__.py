@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ec2_jax.envs.gym.registry import register_tasks
-from ec2_jax.errors import UserError
+from ec2_jax.errors import UnknownInstructionError, UserError
 from ec2_jax.extras import needing_full_install
 
 if TYPE_CHECKING:
@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from ec2_jax.policy.streaming import load_policy
 
 __version__ = "0.7.0"
-__all__ = ["UserError", "evaluate", "load_driver", "load_model", "load_policy", "open_dataset"]
+__all__ = [
+    "UnknownInstructionError",
+    "UserError",
+    "evaluate",
+    "load_driver",
+    "load_model",
+    "load_policy",
+    "open_dataset",
+]
 
 # Imported on first use: `--help` and the simulation workers must not pay for JAX.
 _HOMES = {

@@ -12,6 +12,10 @@ class NonFiniteError(UserError):
     """A NaN or an infinity in the physics, a loss, an input or an action."""
 
 
+class UnknownInstructionError(UserError):
+    """A sentence matches none of a policy's tasks, or more than one."""
+
+
 class Preempted(BaseException):
     """SIGTERM came, and what could be saved is saved. Like Ctrl-C, it passes `except Exception`."""
 

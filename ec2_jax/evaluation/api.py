@@ -23,6 +23,7 @@ def evaluate(
     *,
     text: str | None = None,
     video: Video | None = None,
+    strict: bool = True,
     camera: str | None = None,
     horizon: int | None = None,
     rule: Rule | None = None,
@@ -39,6 +40,8 @@ def evaluate(
 
     `task` is a built-in task's name, a Gymnasium id, or a function that makes a Gymnasium environment,
     whose observation has the keys `image` and `state`.
+
+    A `text` that matches nothing that the policy was taught is refused, unless `strict` is False.
 
     A function `(images, proprio) -> actions` may stand in for a policy. It returns one action
     per episode, or a chunk of them. `workers` and `batch_size` change no outcome. The first
@@ -67,7 +70,7 @@ def evaluate(
     if reading != EnvironmentConfig() and isinstance(task, str) and not is_gymnasium(task):
         raise UserError(f"image and state are for Gymnasium environments. Leave them out for {task}.")
     if isinstance(policy, Policy):
-        given = None if text is None and video is None else [policy.batched.instruction(text, video)]
+        given = None if text is None and video is None else [policy.batched.instruction(text, video, strict)]
         return score(policy.batched, own_setup(policy.batched, task, reading, **view), config, given, films)
     if not callable(policy) or text is not None or video is not None:
         raise UserError(

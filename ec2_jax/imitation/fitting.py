@@ -12,6 +12,7 @@ from ec2_jax.imitation.resting import with_rests
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Lessons, default_instructions
 from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.policy.matching import Matcher
 from ec2_jax.policy.model import Model
 from ec2_jax.training.loop import Monitor, Variables, train
 
@@ -24,10 +25,12 @@ def fit_head(
     """The `monitor` measures the policy as it stands."""
     card, instructions = lessons.card, default_instructions(model, lessons, lessons.card.modality)
     demonstrations = [each.demonstration for each in lessons.chosen]
+    matches = card.head.match_sentences and (card.modality == "text" or model.aligns_instructions)
+    matcher = Matcher.fit((each.task, each.sentences) for each in demonstrations) if matches else None
     beside, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
 
     def as_policy(variables: Variables) -> BatchedPolicy:
-        return BatchedPolicy(model, card, variables | beside, instructions)
+        return BatchedPolicy(model, card, variables | beside, instructions, matcher)
 
     variables = train_head(
         config,

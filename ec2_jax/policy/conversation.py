@@ -22,15 +22,15 @@ class Conversation:
     def reply(self, observation: Mapping[Any, Any]) -> dict[str, Any]:
         began = time.perf_counter()
         frames, state = self._keys.read_frames(observation), self._keys.read_state(observation)
-        if not isinstance(reset := observation.get("reset", False), bool | int):
-            raise UserError(f"reset is a {type(reset).__name__}. Send True or False.")
+        reset, strict = _flag(observation, "reset", False), _flag(observation, "strict", True)
         if self._takes_new_instruction(observation) or reset or not self._chunks:
-            self._begin()
+            self._begin(strict)
         actions = self._policy.infer(frames, state)
         self._chunks += 1
         return {
             "actions": actions,
             "new_episode": self._chunks == 1,
+            "task": self._policy.task,
             "server_timing": {"infer_ms": 1e3 * (time.perf_counter() - began)},
         }
 
@@ -42,17 +42,23 @@ class Conversation:
         self._text, self._video = text, video
         return is_new
 
-    def _begin(self) -> None:
+    def _begin(self, strict: bool) -> None:
         self._chunks = 0
         tasks = self._policy.batched.instructions
         if self._text is not None or self._video is not None:
-            self._policy.reset(self._text, self._video)
+            self._policy.reset(self._text, self._video, strict=strict)
         elif self._default_prompt is not None:
             self._policy.reset(self._default_prompt)
         elif len(tasks) == 1 and (own := next(iter(tasks.values()))):
-            self._policy.begin(own[0])
+            self._policy.begin(own[0], task=next(iter(tasks)))
         else:
             raise UserError(
                 f"The policy knows several tasks: {', '.join(tasks)}. Send a {self._keys.prompt} or a video, "
                 "or start the server with --prompt."
             )
+
+
+def _flag(observation: Mapping[Any, Any], key: str, default: bool) -> bool:
+    if not isinstance(value := observation.get(key, default), bool | int):
+        raise UserError(f"{key} is a {type(value).__name__}. Send True or False.")
+    return bool(value)

@@ -14,11 +14,12 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from ec2_jax.config import Modality, ModelConfig, PolicyConfig, settings
 from ec2_jax.data.batches import frame_stride
 from ec2_jax.data.video import Video, shrink, spanning_frames
-from ec2_jax.errors import UserError
+from ec2_jax.errors import UnknownInstructionError, UserError
 from ec2_jax.heads.imitation import Imitation, Inputs
 from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.angles import nearest_to
 from ec2_jax.policy.landmarks import layout_reader, no_layouts
+from ec2_jax.policy.matching import Matcher
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
 from ec2_jax.policy.sight import Eye
 from ec2_jax.policy.signals import bounded, commands
@@ -71,6 +72,11 @@ class State(NamedTuple):
     draws: Int[np.ndarray, "batch 3"]  # The seed, the episode and the look: a head's randomness.
 
 
+class Understood(NamedTuple):
+    instruction: Instruction  # What the GPT is given.
+    task: str | None  # None for a video, and for a sentence that was not matched.
+
+
 def seeded(state: State, seed: int, episodes: Sequence[int]) -> State:
     return state._replace(draws=np.array([(seed, episode, 0) for episode in episodes], np.uint32))
 
@@ -93,11 +99,32 @@ class BatchedPolicy:
     variables: dict[str, Any]
     # Each task's own instructions, which `evaluate` falls back on.
     instructions: dict[str, list[Instruction]]
+    matcher: Matcher | None = None  # Without one, the GPT gets every sentence as it comes.
 
     def __post_init__(self) -> None:
         _ = self._lags  # A card that asks for too long a history is refused at once.
 
-    def instruction(self, text: str | None, video: Video | None) -> Instruction:
+    def instruction(self, text: str | None, video: Video | None, strict: bool = True) -> Instruction:
+        return self.understand(text, video, strict).instruction
+
+    def understand(self, text: str | None, video: Video | None, strict: bool = True) -> Understood:
+        """Unless it is `strict`, a sentence that matches no task goes to the GPT as it is."""
+        instruction = self._checked(text, video)
+        if not isinstance(instruction, str):
+            return Understood(instruction, None)
+        if self.matcher:
+            try:
+                task, sentence = self.matcher.match(instruction)
+                return Understood(sentence, task)
+            except UnknownInstructionError:
+                if strict:
+                    raise
+        tasks = {
+            each: task for task, own in self.instructions.items() for each in own if isinstance(each, str)
+        }
+        return Understood(instruction, tasks.get(instruction))
+
+    def _checked(self, text: str | None, video: Video | None) -> Instruction:
         if (text is None) == (video is None):
             raise UserError("Give the policy either text or video.")
         given: Modality = "text" if video is None else "video"

@@ -1,4 +1,4 @@
-"""A policy on disk: one folder with its head, model, backbone and tokenizer."""
+"""A policy on disk: one folder with its head, model, backbone, tokenizer and sentence encoder."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import numpy as np
 from ec2_jax.config import from_dict, to_dict
 from ec2_jax.plugins import Trust
 from ec2_jax.policy.core import BatchedPolicy, Card
+from ec2_jax.policy.matching import Matcher
 from ec2_jax.policy.model import import_model
 from ec2_jax.policy.readme import write_readme
 from ec2_jax.storage import files
@@ -21,7 +22,10 @@ def export_policy(policy: BatchedPolicy, folder: Path) -> None:
     with files.atomically(folder) as partial:
         policy.model.save(partial / "model")
         description = {"card": to_dict(policy.card), "instructions": instructions}
-        write_described(partial, "policy", description, {"head": policy.variables})
+        trees = {"head": policy.variables}
+        if policy.matcher:
+            description["taught"], trees["sentences"] = policy.matcher.taught, policy.matcher.to_arrays()
+        write_described(partial, "policy", description, trees)
         write_readme(policy, partial)
 
 
@@ -34,4 +38,7 @@ def import_policy(folder: Path, trust: Trust = ()) -> BatchedPolicy:
             for task, own in description["instructions"].items()
         }
         model = import_model(folder / "model", trust, card.head)
-        return BatchedPolicy(model, card, read_described(folder, "head", description), instructions)
+        matcher = None
+        if taught := description.get("taught"):
+            matcher = Matcher.from_arrays(taught, read_described(folder, "sentences", description))
+        return BatchedPolicy(model, card, read_described(folder, "head", description), instructions, matcher)

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ec2_jax.backbones.minilm import REPOSITORY
 from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.storage import files
 
 _UNSCORED = "It has not been scored."
+_MATCHING = (
+    f"\nIt refuses sentences that match none of them, using its copy of `{REPOSITORY}` (Apache-2.0).\n"
+)
 _PAGE = """\
 ---
 library_name: ec2_jax
@@ -25,7 +29,7 @@ It was fitted on {card.demonstrations} demonstrations {source}, and is instructe
 Its tasks are:
 
 {tasks}
-
+{matching}
 ## Cameras and rate
 
 {cameras}
@@ -66,6 +70,7 @@ def write_readme(policy: BatchedPolicy, folder: Path) -> None:
         card=card,
         source=_source(policy),
         tasks="\n".join(f"- {_as_text(task) or '(no name)'}" for task in policy.instructions),
+        matching=_MATCHING if policy.matcher else "",
         cameras=_table(("Camera", "Height", "Width"), ((n, *size[:2]) for n, size in card.cameras.items())),
         rate=f"Send {card.fps:g} actions a second." if card.fps else "The demonstrations stated no rate.",
         ranges=_table(("Value", "Name", "Lowest", "Highest"), _ranges(policy)),

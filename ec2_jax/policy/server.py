@@ -53,6 +53,8 @@ def listen(
         Policy(policy).reset(prompt)
     for instruction in policy.instruction_shapes():
         Policy(policy).begin(instruction)
+    if policy.matcher:
+        policy.matcher.encoder.warm()
     metadata = wire.pack(_metadata(policy, keys))
     address.listen()
     return serve(

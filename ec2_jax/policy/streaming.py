@@ -25,24 +25,37 @@ class Policy:
         self.card = batched.card
         reads_state = self.card.proprio_size and self.card.head.proprio_scale
         self._range = StateRange.of(batched.variables) if reads_state else None
+        self.task: str | None = None  # The one that `reset` took its sentence for.
         self._state: State | None = None
         self._queue: collections.deque[np.ndarray] = collections.deque()
         self._episodes = itertools.count()
         self._sentence_states: dict[str, State] = {}  # The last sentence's, since most episodes repeat it.
 
-    def reset(self, text: str | None = None, video: Video | None = None, seed: int | None = None) -> None:
+    def reset(
+        self,
+        text: str | None = None,
+        video: Video | None = None,
+        seed: int | None = None,
+        *,
+        strict: bool = True,
+    ) -> None:
         """Starts an episode under a sentence, or a video given as frames or as a file's path.
+
+        A sentence that matches nothing that the policy was taught is refused, unless `strict` is False.
+        `task` then names the task that it matched, or is None.
 
         It compiles all that the episode will run. A head that samples draws anew in each episode,
         unless a `seed` is given.
         """
         # First, so that after a refused instruction the last episode does not go on.
-        self._state = None
-        self.begin(self.batched.instruction(text, video), seed)
+        self._state = self.task = None
+        instruction, task = self.batched.understand(text, video, strict)
+        self.begin(instruction, seed, task)
 
-    def begin(self, instruction: Instruction, seed: int | None = None) -> None:
+    def begin(self, instruction: Instruction, seed: int | None = None, task: str | None = None) -> None:
         """`reset`, for an instruction that has been checked and watched, such as one of the policy's own."""
         self._queue.clear()
+        self.task = task
         sentence = instruction if isinstance(instruction, str) else ""
         if not (state := self._sentence_states.get(sentence)):
             state = self.batched.init([instruction])

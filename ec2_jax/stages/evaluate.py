@@ -22,7 +22,7 @@ _FILMS = 4
 def run(config: EvaluateConfig, workdir: Path) -> Outcome:
     policy = import_policy(hub.locate(config.policy_path, "policy"), config.trust)
     given = (
-        [policy.instruction(config.text or None, config.video or None)]
+        [policy.instruction(config.text or None, config.video or None, config.strict)]
         if config.text or config.video
         else None
     )

@@ -51,7 +51,11 @@ def trials(config: ScoringConfig, policy: BatchedPolicy, lessons: Lessons) -> It
 
 def _instructions(policy: BatchedPolicy, lessons: Lessons, kind: Modality) -> dict[str, list[Instruction]]:
     if kind == "text":
-        return {task: list(unseen_sentences(task)) for task in lessons.tasks}
+        # A sentence that `reset` would refuse goes to the GPT as it is, so every episode is played.
+        return {
+            task: [policy.instruction(text, None, strict=False) for text in unseen_sentences(task)]
+            for task in lessons.tasks
+        }
     if kind == policy.card.modality:  # Its own videos are ones that it was not fitted on.
         return policy.instructions
     return default_instructions(policy.model, lessons, kind)
