@@ -25,10 +25,18 @@ case ${1:-} in
     export PATH=$venv/bin:$PATH
     python -m ruff check .
     python -m ruff format --check .
-    python -m mypy
     lint-imports --no-cache
     shellcheck launch/*.sh .ci/run
-    exec python -m pytest --numprocesses 2 --dist loadgroup "${@:2}"
+    # Beside the tests: with no cache, it keeps one core busy for minutes.
+    types=$(mktemp)
+    python -m mypy >"$types" 2>&1 &
+    checker=$!
+    trap 'kill "$checker" 2>/dev/null || true; rm -f "$types"' EXIT
+    status=0
+    python -m pytest --numprocesses 2 --dist loadgroup "${@:2}" || status=$?
+    wait "$checker" || status=$?
+    cat "$types"
+    exit "$status"
     ;;
   *) exec "$venv/bin/python" -P -c 'from ec2_jax.cli import main; main()' "${@:---help}" ;;
 esac

@@ -46,13 +46,27 @@ def cache(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def quick_compiles(monkeypatch):
-    """For tiny programs, which take far longer to optimise than to run. Subprocesses inherit it."""
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
-    jax.config.update("jax_disable_most_optimizations", True)
+def optimise(wanted):
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not wanted)  # Subprocesses inherit it.
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+    jax.clear_caches()  # A program in memory would be reused under either setting.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_compiles():
+    """The tests' programs are tiny, and take far longer to optimise than to run."""
+    optimise(False)
+
+
+def as_for_a_user():
+    """For tests whose outcome vectorised code could change."""
+    optimise(True)
     yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    optimise(False)
+
+
+optimised = pytest.fixture(as_for_a_user, name="optimised")
+optimised_module = pytest.fixture(as_for_a_user, name="optimised_module", scope="module")
 
 
 @pytest.fixture(autouse=True)

@@ -126,6 +126,7 @@ print(policy.act(numpy.zeros((32, 32, 3), "uint8"), [0, 0.6, 0.2, 1]).tolist())
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_control_loop_does_what_the_batched_evaluation_does_in_any_batch(policy):
     options = {"episodes": 5, "seed": 1, "horizon": 120, "films": 5}
     results = [

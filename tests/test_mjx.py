@@ -22,7 +22,7 @@ from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.errors import NonFiniteError
 from tests.support import run_python
 
-pytestmark = pytest.mark.xdist_group("mjx")
+pytestmark = [pytest.mark.xdist_group("mjx"), pytest.mark.usefixtures("optimised_module")]
 ENGINES = ("mujoco", "mjx")
 STARTS = [Start(Purpose.EVALUATION, 0, index) for index in range(4)]
 
@@ -102,8 +102,8 @@ print(json.dumps([block_size(), *(play("expert", setup, engine, 20, 0) for engin
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("devices")
-@pytest.mark.usefixtures("quick_compiles")
-def test_episodes_split_over_two_simulated_devices_and_the_program_is_kept(tmp_path):
+def test_episodes_split_over_two_simulated_devices_and_the_program_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
     own_cache = {"EC2_JAX_CACHE": str(tmp_path), "JAX_COMPILATION_CACHE_DIR": ""}
     done = run_python("-c", SHARDED, JAX_NUM_CPU_DEVICES="2", MUJOCO_GL="egl", **own_cache)
     block, reference, ours = json.loads(done.stdout)

@@ -21,7 +21,6 @@ from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.prompts import TextPrompt
 from tests.support import TINY, random_batch
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)

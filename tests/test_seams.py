@@ -17,7 +17,6 @@ from ec2_jax.policy.model import call
 from ec2_jax.training.metrics import read_metrics
 from tests.support import ROOT, run_here
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 METHOD, BACKBONE = "examples.own_method:Matching", "examples.own_backbone:RandomPatches"
 HEAD = "examples.own_head:Binned"
 
