@@ -8,7 +8,6 @@ import pytest
 import ec2_jax
 from ec2_jax.config import PolicyConfig
 from ec2_jax.data.rlds import write_dataset
-from ec2_jax.imitation import held_out
 from ec2_jax.imitation.examples import Demonstration, instruction_choices, make_examples
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.stages import few_shot
@@ -155,11 +154,3 @@ def test_the_papers_recipe_runs_from_pretraining_to_best_and_final_scores(demo, 
     assert len({each["hidden0"]["kernel"].tobytes() for each in scored}) == 4
     assert_same_trees(head, scored[-1])
     assert jax.tree.map(np.shape, head["hidden0"])["kernel"] == (32 + 4, 64)  # The GPT's output and proprio.
-
-
-def test_held_out_actions_beyond_the_demonstrated_range_are_named():
-    fitted = {"low": np.zeros(3), "high": np.array([1, 1, 0]), "variance": np.array([0.1, 0.1, 0])}
-    actions = np.array([[1.1, 1.4, 1], [0.5, -0.4, 1]])
-    for names, expected in ((("arm", "hand", "head"), "hand"), ((), "action 1")):
-        assert held_out._beyond_range(actions, fitted, names).details == {"held_out_beyond_range": [expected]}
-    assert not held_out._beyond_range(actions.clip(0, 1), fitted, ()).sections

@@ -118,7 +118,8 @@ def test_demonstrations_go_to_a_score_through_the_commands(demo, tmp_path):
     swept = run_here("sweep", tmp_path / "sweep", *arguments, "--config.score=best_reward")["summary"]
 
     data = "--data", tmp_path / "data", "--config.demonstrations.count=12"
-    run_here("few_shot", tmp_path / "fit", "--model", demo / "model", *data, quick[0])
+    checked = run_here("few_shot", tmp_path / "fit", "--model", demo / "model", *data, quick[0])["summary"]
+    assert checked["held_out_path_error_policy"] != checked["held_out_path_error_wrong_camera"]
     scored = run_here("evaluate", tmp_path / "scores", "--policy", tmp_path / "fit/policy", *common)
     (record,) = scored["evaluations"]
     assert (record["engine"], record["horizon"], record["mismatches"]) == ("gymnasium", 6, [])

@@ -200,6 +200,8 @@ def test_the_how_to_page(tmp_path, monkeypatch):
         errors["held_out_error_proprio"] / 3, errors["held_out_error_repeat"]
     )
     assert errors["held_out_error_wrong_camera"] > 2 * errors["held_out_error_policy"]
+    # Its state is a clock, which no action moves.
+    assert errors["held_out_uses_camera"] == 1 and "held_out_path_error_policy" not in errors
 
     scene, wrist, state = Robot().observe()
     for arguments, message in [

@@ -1,95 +1,146 @@
-"""With no simulator for the robot: a policy's action error on episodes that it was not fitted on."""
+"""With no simulator for the robot: a policy's recipe, tried on episodes that it was not fitted on."""
 
 import dataclasses
 import functools
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from ec2_jax.analysis.report import Outcome, Section
-from ec2_jax.config import ImitationConfig
+from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.data.video import spanning_indices
-from ec2_jax.heads.imitation import Examples, Imitation
+from ec2_jax.heads.imitation import Examples, Imitation, Inputs
+from ec2_jax.imitation import held_out_report as report
 from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.examples import make_examples
 from ec2_jax.imitation.fitting import train_head
+from ec2_jax.imitation.folds import Fold, folds
+from ec2_jax.imitation.paths import Actor, StateModel
 from ec2_jax.imitation.selection import Lessons
 from ec2_jax.methods.controls import ProprioAlone
 from ec2_jax.policy.model import Model, call
 from ec2_jax.runtime.blocks import in_blocks
+from ec2_jax.training.loop import Variables
 
-_LOG = logging.getLogger(__name__)
+LABELS = report.LABELS
 _BLOCK = 256
-_STILL = 1e-6  # The deviation of an action that does not vary.
-_FAR = 0.5  # Deviations beyond the range, on average.
-LABELS = {
-    "policy": "The policy's recipe",
-    "wrong_camera": "The same, shown the frames of another episode",
-    "proprio": "A head on proprioception alone",
-    "repeat": "Repeating the last action",
-}
+_MOST_PATHS = 16  # In a fold. A path takes a call of the head for every look.
+
+Act = Callable[[Inputs, np.ndarray], np.ndarray]
 
 
 def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path) -> Outcome:
     """Fits heads without the held-out episodes. The exported policy still learns from all the chosen."""
-    everything = [*lessons.chosen, *lessons.spare]
-    usable = [lesson.clip for lesson in everything if lesson.clip.length > 1]
-    contents = {clip.content for clip in usable if clip.held_out}
-    unseen = bool(contents)
-    # One set of ten in five has no held-out episode. The next by the same hash then stands in.
-    contents = contents or {clip.content for clip in sorted(usable, key=lambda clip: clip.content % 100)[:1]}
-    tested = [index for index, lesson in enumerate(everything) if lesson.clip.content in contents]
-    fitted = [index for index in range(len(lessons.chosen)) if index not in tested]
-    if not tested or not fitted:
+    actions: list[Outcome] = []
+    paths: list[dict[str, float]] = []
+    ids: list[str] = []
+    for number, fold in enumerate(folds(lessons.chosen, lessons.spare)):
+        trial = _Trial(config, model, lessons, fold, folder / f"fold-{number}")
+        actions = actions or trial.action_errors()
+        for index, errors in trial.path_errors().items():
+            ids.append(trial.clips[index].id)
+            paths.append(errors)
+    if not actions:
         return Outcome({}, {}, [Section("Held-out episodes", "There are too few episodes to hold one out.")])
+    measured = Outcome.joined([report.path_errors(paths, ids), *actions])
+    return Outcome.joined([report.camera_verdict(measured.summary), measured])
 
-    card, demonstrations = lessons.card, [lesson.demonstration for lesson in everything]
-    rest = lessons._replace(chosen=[everything[index] for index in fitted])
-    model = adapt(config, model, rest, folder / "held-out-adaptation")
-    _, examples = make_examples(model, card, demonstrations, fitted, config.seed)
-    test = _scored([examples[index] for index in tested])
 
-    heads = {"policy": card.head}
-    if card.proprio_size:
-        scale = card.head.proprio_scale or 1.0
-        heads["proprio"] = dataclasses.replace(card.head, proprio_scale=scale, **ProprioAlone.head)
-    guesses = {}
-    for name, head in heads.items():
+class _Trial:
+    """The recipe, fitted without one fold's tested episodes."""
+
+    def __init__(
+        self, config: ImitationConfig, model: Model, lessons: Lessons, fold: Fold, folder: Path
+    ) -> None:
+        self._config, self._card, self._fold, self._folder = config, lessons.card, fold, folder
+        everything = [*lessons.chosen, *lessons.spare]
+        self.clips, shown = zip(*everything, strict=True)
+        rest = lessons._replace(chosen=[everything[index] for index in fold.fitted])
+        model = adapt(config, model, rest, folder / "adaptation")
+        _, self._examples = make_examples(model, lessons.card, shown, fold.fitted, config.seed)
+        self._fitted = [self._examples[index] for index in fold.fitted]
+        self._tasks = [shown[index].task for index in fold.fitted]
+        self._act, self._variables = self._fit("policy", lessons.card.head)
+
+    def action_errors(self) -> list[Outcome]:
+        card, (fitted, tested, lenders) = self._card, self._fold
+        episodes = [self._examples[index] for index in tested]
+        test = _scored(episodes)
+        predictors = {"policy": (self._act, test.inputs)}
+        if lenders:
+            misled = list(map(_with_camera_of, (self._examples[index] for index in lenders), episodes))
+            predictors["wrong_camera"] = self._act, _scored(misled).inputs
+        if card.proprio_size:
+            scale = card.head.proprio_scale or 1.0
+            blind = dataclasses.replace(card.head, proprio_scale=scale, **ProprioAlone.head)
+            predictors["proprio"] = self._fit("proprio", blind)[0], test.inputs
+        draws = np.arange(len(test.actions))[:, None]
+        guesses = {name: in_blocks(act, _BLOCK, inputs, draws) for name, (act, inputs) in predictors.items()}
+        guesses["repeat"] = np.concatenate([each.actions[:-1, :1] for each in episodes])
+
+        errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
+        action, clips = self._variables["constants"]["action"], [self.clips[index] for index in tested]
+        ids, unseen = [clip.id for clip in clips], all(clip.held_out for clip in clips)
+        return [
+            report.action_errors(errors, np.sqrt(action["variance"]), ids, len(fitted), unseen),
+            report.beyond_range(test.actions[:, 0], action, card.action_names),
+        ]
+
+    def path_errors(self) -> dict[int, dict[str, float]]:
+        """By episode and predictor. Empty if the state never changes."""
+        if not any(np.diff(each.inputs.proprio, axis=0).any() for each in self._fitted):
+            return {}
+        robot, (_, tested, lenders) = StateModel(self._fitted), self._fold
+        errors = {}
+        for place in np.unique(spanning_indices(len(tested), _MOST_PATHS)).tolist():
+            episode = self._examples[tested[place]]
+            actors = {"policy": self._actor(episode), "repeat": _replaying(episode.actions[:1, 0])}
+            if lenders:
+                other = self._examples[lenders[place]]
+                actors["wrong_camera"] = self._actor(_with_camera_of(other, episode))
+                actors["replay"] = _replaying(other.actions[:, 0])
+            errors[tested[place]] = {name: robot.error(episode, actor) for name, actor in actors.items()}
+        return errors
+
+    def _fit(self, name: str, head: PolicyConfig) -> tuple[Act, Variables]:
         variables = train_head(
-            config,
+            self._config,
             head,
-            [examples[i] for i in fitted],
-            [demonstrations[i].task for i in fitted],
-            folder=folder / name,
+            self._fitted,
+            self._tasks,
+            folder=self._folder / name,
             description=f"Fitting without the held-out episodes ({name})",
         )
-        act = functools.partial(call, Imitation(head, card.action_size), "act", variables)
-        guesses[name] = in_blocks(act, _BLOCK, test.inputs, np.arange(len(test.actions))[:, None])
-        if name == "policy":
-            misled = [
-                _with_camera_of(examples[fitted[n % len(fitted)]], examples[i]) for n, i in enumerate(tested)
-            ]
-            guesses["wrong_camera"] = in_blocks(
-                act, _BLOCK, _scored(misled).inputs, np.arange(len(test.actions))[:, None]
-            )
-    guesses["repeat"] = np.concatenate([examples[index].actions[:-1, :1] for index in tested])
+        module = Imitation(head, self._card.action_size)
+        return functools.partial(call, module, "act", jax.device_put(variables)), variables
 
-    errors = {name: np.abs(guess - test.actions)[test.valid].mean(0) for name, guess in guesses.items()}
-    action = variables["constants"]["action"]
-    outcome = _outcome(
-        errors, np.sqrt(action["variance"]), [everything[i].clip.id for i in tested], len(fitted), unseen
-    )
-    return Outcome.joined([outcome, _beyond_range(test.actions[:, 0], action, card.action_names)])
+    def _actor(self, episode: Examples) -> Actor:
+        """The policy, given the episode's frames and the state that it has reached by itself."""
+        inputs = _under_one_instruction(episode.inputs)
+
+        def look(step: int, state: np.ndarray) -> np.ndarray:
+            seen = jax.tree.map(lambda table: table[step, None], inputs)
+            seen = seen._replace(proprio=state[None].astype(np.float32))
+            return np.asarray(self._act(seen, np.array([[step]])))[0]
+
+        return look
+
+
+def _replaying(actions: np.ndarray) -> Actor:
+    """Past their end, the last one is held."""
+    return lambda step, _: actions[min(step, len(actions) - 1) :]
+
+
+def _under_one_instruction(inputs: Inputs) -> Inputs:
+    return inputs._replace(gpt=inputs.gpt[:, 0], prompt=inputs.prompt[:, 0])
 
 
 def _scored(episodes: Sequence[Examples]) -> Examples:
-    """From each one's second step, the first to have a last action, under one instruction."""
+    """From each one's second step, the first to have a last action."""
     joined = jax.tree.map(lambda *x: np.concatenate([each[1:] for each in x]), *episodes)
-    inputs = joined.inputs
-    return joined._replace(inputs=inputs._replace(gpt=inputs.gpt[:, 0], prompt=inputs.prompt[:, 0]))
+    return joined._replace(inputs=_under_one_instruction(joined.inputs))
 
 
 def _with_camera_of(other: Examples, own: Examples) -> Examples:
@@ -97,57 +148,3 @@ def _with_camera_of(other: Examples, own: Examples) -> Examples:
     rows = spanning_indices(len(other.actions), len(own.actions))
     seen = jax.tree.map(lambda table: table[rows], other.inputs)
     return own._replace(inputs=seen._replace(proprio=own.inputs.proprio, prompt=own.inputs.prompt))
-
-
-def _beyond_range(actions: np.ndarray, fitted: Mapping[str, np.ndarray], names: Sequence[str]) -> Outcome:
-    """A policy never leaves the demonstrated range, so such actions swell its error however well it fits."""
-    excess = np.abs(actions - actions.clip(fitted["low"], fitted["high"])).mean(0)
-    deviations = np.sqrt(fitted["variance"])
-    far = np.flatnonzero((excess > _FAR * deviations) & (deviations > _STILL))
-    if not (listed := [names[index] if names else f"action {index}" for index in far.tolist()]):
-        return Outcome({}, {}, [])
-    text = (
-        f"The held-out episodes lie well outside the fitted demonstrations' range in: {', '.join(listed)}. "
-        "The policy never commands such values. Raise demonstrations.count, or start the robot as they did."
-    )
-    _LOG.warning("%s", text)
-    return Outcome(
-        {}, {"held_out_beyond_range": listed}, [Section("Actions that were not demonstrated", text)]
-    )
-
-
-def _outcome(
-    errors: dict[str, np.ndarray], deviations: np.ndarray, ids: Sequence[str], fitted: int, unseen: bool
-) -> Outcome:
-    varying = deviations > _STILL
-    if not varying.any():
-        return Outcome(
-            {}, {}, [Section("Held-out episodes", "No action varies, so there is nothing to predict.")]
-        )
-    scaled = {name: float((error[varying] / deviations[varying]).mean()) for name, error in errors.items()}
-    text = (
-        f"Mean absolute error over each chunk of actions, in standard deviations, on {len(ids)} episode(s). "
-        f"The heads were fitted on {fitted} others. A low error does not show that the robot will succeed. "
-        "If another episode's frames do not raise it, the policy makes no use of the camera. "
-    ) + (
-        "Pre-training holds these episodes out too."
-        if unseen
-        else "Pre-training holds none of the episodes out, so it may have seen these frames."
-    )
-    details = {"episodes": ids, "fitted_on": fitted, "held_out_of_pretraining": unseen}
-    return Outcome(
-        {f"held_out_error_{name}": error for name, error in scaled.items()},
-        {
-            "held_out": {
-                **details,
-                "errors_in_own_units": {name: error.tolist() for name, error in errors.items()},
-            }
-        },
-        [
-            Section(
-                "Held-out episodes",
-                text,
-                table=[("Predictor", "Error"), *((LABELS[n], f"{e:.3f}") for n, e in scaled.items())],
-            )
-        ],
-    )
