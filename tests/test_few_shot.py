@@ -91,9 +91,8 @@ def opposite_lessons():
 def test_the_sentence_decides_the_action_and_a_constant_column_comes_back(demo, tmp_path, preset):
     episodes = opposite_lessons()
     write_dataset(tmp_path / "data", episodes)
-    run_here(
-        "few_shot", tmp_path / "run", "--model", demo / "model", "--data", tmp_path / "data", preset=preset
-    )
+    options = "--model", demo / "model", "--data", tmp_path / "data", "--config.fitting.steps=1500"
+    run_here("few_shot", tmp_path / "run", *options, preset=preset)
     policy = ec2_jax.load_policy(tmp_path / "run/policy")
     for episode in episodes:
         policy.reset(text=episode.instructions[0])
