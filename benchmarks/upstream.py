@@ -31,7 +31,7 @@ _HORIZON = METAWORLD.protocols["own"].horizon
 
 def solves(policy: Policy, env: Any, renderer: mujoco.Renderer) -> bool:
     view, _ = free_camera(METAWORLD.cameras[policy.card.camera])
-    state, actions = env.reset()[0], []
+    state, actions = env.reset()[0], list[np.ndarray]()
     for _ in range(_HORIZON):
         if not actions:
             renderer.update_scene(env.data, view)

@@ -31,8 +31,9 @@ def path_errors(episodes: Sequence[Mapping[str, float]], ids: Sequence[str]) -> 
     text = (
         f"From the start of each of {len(ids)} held-out episode(s), the policy sees the recorded frames, "
         "and its own actions move a model of the robot's state. The error is the mean distance from the "
-        "recorded path to the policy's, in standard deviations of the state. Use it to compare policies: "
-        "in simulation, those with lower errors succeed more often. Pre-training may have seen these frames."
+        "recorded path to the policy's, in standard deviations of the state. It is a rough guide: in "
+        "simulation a low error has usually meant success, but many policies with a high one succeeded too, "
+        "above all with five demonstrations or fewer. Pre-training may have seen these frames."
     )
     return Outcome(
         {f"held_out_path_error_{name}": error for name, error in errors.items()},
@@ -84,8 +85,8 @@ def camera_verdict(summary: Mapping[str, float]) -> Outcome:
     text = (
         f"The policy uses the camera. {figures}"
         if uses
-        else f"The policy gains little or nothing from the camera. {figures} Unless every start is the same, "
-        "give it more demonstrations, or a view that shows what differs between them."
+        else f"The check found no gain from the camera. {figures} With five demonstrations or fewer it can "
+        "miss one. Unless every start is the same, add demonstrations, or a view that shows what differs."
     )
     _LOG.log(logging.INFO if uses else logging.WARNING, "%s", text)
     return Outcome({"held_out_uses_camera": float(uses)}, {}, [Section("The camera", text)])
