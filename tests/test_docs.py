@@ -39,8 +39,12 @@ OTHER_PROGRAMS = {
     "for",
     "done",
 }
-# What a page leaves to the reader, and says so.
-READERS_NAMES = {"own-robot.md": {"robot"}, "tasks.md": {"KitchenTask", "routes"}}
+# The names that a page leaves to its reader.
+READERS_NAMES = {
+    "instructions.md": {"policy"},
+    "own-robot.md": {"robot"},
+    "tasks.md": {"KitchenTask", "routes"},
+}
 NOT_INSTALLED = ("openpi_client",)
 
 
@@ -107,7 +111,7 @@ def test_the_settings_that_the_prose_names_exist(page):
         key for span in spans for key in re.findall(rf"(?:--config\.|^(?=(?:{groups})\.))([a-z_.]+)", span)
     }
     # These share a setting's prefix: a policy's attributes in Python, and stored files.
-    others = r"policy\.(card|reset|act|infer)\b.*|.*\.(json|safetensors)"
+    others = r"policy\.(card|task|reset|act|infer)\b.*|.*\.(json|safetensors)"
     assert {key for key in named - setting_names() if not re.fullmatch(others, key)} == set()
 
 
