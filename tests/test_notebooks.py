@@ -63,7 +63,6 @@ def test_emergent_language(after_the_demo):
         assert each in shown
 
 
-@pytest.mark.usefixtures("quick_compiles")
 def test_pusht(after_the_demo):
     (after_the_demo / "gym_pusht.py").write_text(GYM_PUSHT)
     rng = np.random.default_rng(0)
@@ -79,7 +78,6 @@ def test_pusht(after_the_demo):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("quick_compiles")
 def test_your_videos(tmp_path):
     for folder, indices in (("videos", range(8)), ("demos", range(8, 10))):
         (tmp_path / folder).mkdir()
