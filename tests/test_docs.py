@@ -84,7 +84,7 @@ def links(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in local]
 
 
-@each_of([*PAGES, *sorted(ROOT.glob("notebooks/*.ipynb"))])
+@each_of([*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("notebooks/*.ipynb"))])
 def test_every_link_reaches_its_file_and_heading(page):
     broken = [
         f"{path.name}#{anchor}"
