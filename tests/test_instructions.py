@@ -66,6 +66,9 @@ def test_the_encoder_in_8_bits_is_close_to_the_reference():
         ("move the slider up", "move the slider down"),
         ("lock the gate", "unlock the gate"),
         ("zip the bag", "unzip the bag"),
+        ("inflate the tube", "deflate the tube"),
+        ("grab the rope", "release the rope"),
+        ("push the crate to the left", "haul the crate to the left"),
         ("touch the vase", "do not touch the vase"),
         ("lift the pink sock", "lift the brown sock"),
         ("lift the fork", "lift the knife"),
@@ -82,6 +85,29 @@ def test_opposites_are_refused_alone_and_told_apart_together(pair):
         with pytest.raises(UnknownInstructionError, match=one):
             taught(one).match(other)
         assert taught(*pair).match(f"please {one}" if one.isascii() else one).task == one
+
+
+@pytest.mark.parametrize(
+    ("sentence", "same", "other"),
+    [
+        ("put the ring on the peg", "slip the ring onto the peg", "wash the ring on the peg"),
+        ("hammer the nail", "whack the nail with the hammer", "polish the hammer"),
+        ("pull the cord down", "bring the cord down", "wipe down the cord"),
+        ("grab the rope", "seize the rope", "burn the rope"),
+        ("pick up the letter", "lift up the letter", "tear up the letter"),
+        ("put the ball in the basket", "put the basketball in the basket", "throw the ball to me"),
+    ],
+)
+def test_another_word_passes_only_for_the_same_action(sentence, same, other):
+    matcher = taught(sentence)
+    assert matcher.match(same).task == sentence
+    with pytest.raises(UnknownInstructionError):
+        matcher.match(other)
+
+
+def test_an_unlisted_verb_does_not_choose_between_tasks_with_one_path():
+    with pytest.raises(UnknownInstructionError, match="more than one task"):
+        taught("push the puck into the box", "lift the puck into the box").match("ease the puck into the box")
 
 
 def test_a_sentence_that_fits_two_opposites_is_refused():

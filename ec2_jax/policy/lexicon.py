@@ -57,6 +57,9 @@ _ACTIONS = {
     "reach": "reach touch go",
 }
 ACTIONS = {action: _words(verbs) for action, verbs in _ACTIONS.items()}
+# Where a sentence says which way a thing goes, the verbs of these actions stand for each other.
+MOTIONS = _words("place push pull lift remove hit")
+PATHS = _words("contact containment height side depth relation")
 
 # Names of one thing that the encoder, given the word alone, does not put close enough.
 SYNONYMS = _groups(
@@ -68,7 +71,7 @@ SYNONYMS = _groups(
 NEGATIONS = _words("not dont never no avoid without cannot cant mustnt shouldnt wont refrain except")
 DETERMINERS = _words("the a an that this these those my your its some")
 # What comes before one of these is moved, and what comes after says where to.
-DESTINATIONS = _words("on onto atop in into inside to toward towards over under beside behind")
+DESTINATIONS = _words("on onto atop in into inside to toward towards over under beside behind through")
 FILLERS = DETERMINERS | _words(
     "please kindly now then and but so just robot hey ok okay thanks thank you i id im me we us it them one "
     "can could would will should must shall want need like let lets make sure try give use using do be "

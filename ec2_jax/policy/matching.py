@@ -7,7 +7,7 @@ that mislead: an opposite, a negation, another action or another thing.
 import dataclasses
 import functools
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,16 @@ from ec2_jax.policy import lexicon
 from ec2_jax.policy.reading import Reading, read
 
 # Cosines, set on benchmarks/wordings/development.toml.
-_LIKE_SENTENCE = 0.5
+_LIKE_SENTENCE = 0.4
 _LIKE_WORD = 0.7
-_LIKE_VERB = 0.55
+_LIKE_COMPOUND = 0.45  # "Football" and "ball".
+_LIKE_VERB = 0.7
+_LIKE_MOTION = 0.84
 _DIFFERENCE = 0.05  # The cost of each word that only one of the two sentences has.
 _MARGIN = 0.02  # By which the best task must lead.
 _MOST_LISTED = 60
+# Given a word alone, the encoder takes "tap" or "stick" for a noun.
+_AS_VERB, _AS_MOTION = "{} the object", "{} the object into the box"
 
 
 class Match(NamedTuple):
@@ -38,12 +42,15 @@ class _Candidate(NamedTuple):
     differences: int
     match: Match
     reading: Reading
+    by_path: bool  # Its verb is another, but it moves the same things the same way.
+    opposed: bool  # Its verb may be an opposite. That is a guess, so it cannot win but is still a rival.
 
 
 class _Task(NamedTuple):
     """All that a task's sentences say between them."""
 
-    verbs: set[str]
+    verbs: set[str]  # Those that the lexicon lacks.
+    listed_verbs: set[str]
     actions: set[str]
     things: set[str]
     sides: dict[str, set[str]]
@@ -81,9 +88,10 @@ class Matcher:
         """A taught sentence passes as it is, without the encoder."""
         if known := self._by_wording.get(text) or self._by_wording.get(wording(text)):
             return known
-        if not (candidates := self._candidates(text)):
+        candidates = self._candidates(text)
+        if all(each.opposed for each in candidates):
             raise self._refusal(f"The policy was taught nothing like {text!r}.", self.taught)
-        best, *others = sorted(candidates, key=lambda each: -each.score)
+        best, *others = sorted(candidates, key=_rank, reverse=True)
         if rivals := [each.match.task for each in others if _rivals(best, each)]:
             raise self._refusal(f"{text!r} could mean more than one task.", [best.match.task, *rivals])
         return best.match
@@ -97,15 +105,18 @@ class Matcher:
             for cosine, match, reading in zip(likeness, self._matches, self._readings, strict=True)
             if cosine >= _LIKE_SENTENCE and not _contradicts(said, reading, self._tasks[match.task])
         ]
-        tasks = [self._tasks[match.task] for _, match, _ in near]
-        words = _Words(self.encoder, {said.verb, *said.things}.union(*(t.verbs | t.things for t in tasks)))
-        found = [
-            _Candidate(cosine - _DIFFERENCE * differences, differences, match, reading)
-            for (cosine, match, reading), task in zip(near, tasks, strict=True)
-            if _same_action(said, task, words)
-            and (differences := _differences(said, reading, task, words)) is not None
-        ]
-        return list({each.match.task: each for each in sorted(found, key=lambda each: each.score)}.values())
+        things = set(said.things).union(*(self._tasks[match.task].things for _, match, _ in near))
+        words, found = _Words(self.encoder, things), []
+        for cosine, match, reading in near:
+            task = self._tasks[match.task]
+            if (differences := _differences(said, reading, task, words)) is None:
+                continue
+            by_path = not _same_action(said, task, words)
+            if not by_path or _same_path(said, reading, words):
+                score = cosine - _DIFFERENCE * (differences + by_path)
+                opposed = by_path and _other_force(said, reading, words)
+                found.append(_Candidate(score, differences + by_path, match, reading, by_path, opposed))
+        return list({each.match.task: each for each in sorted(found, key=_rank)}.values())
 
     def _refusal(self, reason: str, tasks: Iterable[str]) -> UnknownInstructionError:
         known = [repr(textwrap.shorten(self.taught[task][0], 200)) for task in tasks]
@@ -129,10 +140,11 @@ class Matcher:
 
     @functools.cached_property
     def _tasks(self) -> dict[str, _Task]:
-        tasks = {task: _Task(set(), set(), set(), {}) for task in self.taught}
+        tasks = {task: _Task(set(), set(), set(), set(), {}) for task in self.taught}
         for match, reading in zip(self._matches, self._readings, strict=True):
             task = tasks[match.task]
             task.verbs.update(filter(None, [reading.verb]))
+            task.listed_verbs.update(reading.listed_verbs)
             task.actions.update(reading.actions)
             task.things.update(reading.things)
             for contrast, sides in reading.sides.items():
@@ -141,22 +153,55 @@ class Matcher:
 
 
 class _Words:
-    """Compares single words."""
+    """Compares single words. Where they are all the same, it never calls the encoder."""
 
-    def __init__(self, encoder: SentenceEncoder, words: set[str]) -> None:
-        self._vectors = dict(zip(sorted(words), encoder(sorted(words)), strict=True))
+    def __init__(self, encoder: SentenceEncoder, things: set[str]) -> None:
+        self._encoder = encoder
+        self._things = things  # Encoded with the first word, as one call is quicker than many.
+        self._known: dict[str, np.ndarray] = {}
 
-    def among(self, word: str, others: Iterable[str], least: float = _LIKE_WORD) -> bool:
-        return any(
-            word == other
-            or (self._vectors[word] @ self._vectors[other] >= least and not _undoes(word, other))
-            for other in others
+    def among(self, word: str, others: Collection[str]) -> bool:
+        return word in others or any(
+            cosine >= (_LIKE_COMPOUND if _compounds(word, other) else _LIKE_WORD) and not _undoes(word, other)
+            for other, cosine in self._cosines(word, others).items()
         )
+
+    def means(self, verb: str, own: set[str], rivals: set[str]) -> bool:
+        """Whether the verb is like one of `own`, and more so than like any rival."""
+        if verb in own or not own:
+            return verb in own
+        cosines = self._cosines(verb, own | rivals, _AS_VERB)
+        best = max(cosines, key=cosines.__getitem__)
+        return best in own and cosines[best] >= _LIKE_VERB and not _undoes(verb, best)
+
+    def force(self, verb: str) -> str:
+        cosines = self._cosines(verb, ("push", "pull"), _AS_VERB)
+        return max(cosines, key=cosines.__getitem__)
+
+    def moves(self, verb: str) -> bool:
+        """As "fling" does, and "wash" does not."""
+        own, *motions = self._vectors([verb, *sorted(lexicon.MOTIONS)], _AS_MOTION)
+        centre = np.mean(motions, 0)
+        return bool(own @ centre >= _LIKE_MOTION * np.linalg.norm(centre))
+
+    def _cosines(self, word: str, others: Collection[str], frame: str = "{}") -> dict[str, float]:
+        own, *rest = self._vectors([word, *sorted(others)], frame)
+        return {other: float(own @ vector) for other, vector in zip(sorted(others), rest, strict=True)}
+
+    def _vectors(self, words: list[str], frame: str) -> list[np.ndarray]:
+        texts = [frame.format(word) for word in words]
+        new = sorted(self._things.union(texts) - self._known.keys())
+        self._known.update(zip(new, self._encoder(new), strict=True))
+        return [self._known[text] for text in texts]
+
+
+def _compounds(word: str, other: str) -> bool:
+    return word.endswith(other) or other.endswith(word)
 
 
 def _undoes(word: str, other: str) -> bool:
-    """As "unfold" does "fold"."""
-    return any(word.startswith(prefix) != other.startswith(prefix) for prefix in ("un", "dis"))
+    """As "unfold" does "fold", and "detach" does "attach"."""
+    return any(word.startswith(prefix) != other.startswith(prefix) for prefix in ("un", "dis", "de"))
 
 
 def _contradicts(said: Reading, taught: Reading, task: _Task) -> bool:
@@ -179,7 +224,8 @@ def _same_action(said: Reading, task: _Task, words: _Words) -> bool:
     if said.sides.keys() & {"opening", "locking"}:  # Neither is ever incidental.
         return False
     if said.verb:
-        return words.among(said.verb, task.verbs | task.things, _LIKE_VERB)
+        rivals = lexicon.ACTIONS.keys() - task.actions
+        return said.verb in task.things or words.means(said.verb, task.verbs | task.listed_verbs, rivals)
     return bool(
         said.actions & task.actions
         or any(words.among(word, task.verbs) for word in said.things)
@@ -188,15 +234,46 @@ def _same_action(said: Reading, task: _Task, words: _Words) -> bool:
     )
 
 
+def _same_path(said: Reading, taught: Reading, words: _Words) -> bool:
+    """In "slip the ring over the peg" the preposition says what to do, so any verb of motion serves."""
+    paths = said.sides.keys() & taught.sides.keys() & lexicon.PATHS
+    if said.phrasal or said.has_steps:
+        paths.discard("height")
+    destination = said.verb and said.destination & taught.destination
+    tool = taught.verb in said.things  # "Hammer the nail", "whack the nail with the hammer".
+    if not (paths or destination or tool) or said.sides.keys() & lexicon.OUTCOMES:
+        return False
+    if not all(words.among(word, said.things) for word in taught.things):
+        return False
+    return all(
+        words.moves(each.verb) if each.verb else not each.actions.isdisjoint(lexicon.MOTIONS)
+        for each in (said, taught)
+    )
+
+
+def _other_force(said: Reading, taught: Reading, words: _Words) -> bool:
+    """As "haul" is nearer to "pull" than to "push"."""
+    return any(
+        one.verb and "force" in other.sides and words.force(one.verb) not in other.sides["force"]
+        for one, other in ((said, taught), (taught, said))
+    )
+
+
 def _differences(said: Reading, taught: Reading, task: _Task, words: _Words) -> int | None:
     """How many words one sentence has and the other lacks. None if they are about different things."""
     added = [word for word in said.things if not words.among(word, task.things | task.verbs)]
-    dropped = [word for word in taught.things if not words.among(word, [said.verb, *said.things])]
+    dropped = [word for word in taught.things if not words.among(word, {said.verb, *said.things})]
     if added and (dropped or said.has_steps or len(added) == len(said.things)):
         return None
+    if said.moved and said.moved.issubset(added) and said.sides.keys().isdisjoint(lexicon.OUTCOMES):
+        return None  # It moves something else to the taught thing.
     if dropped and (taught.has_steps or len(dropped) == len(taught.things)):
         return None
     return len(added) + len(dropped) + len(said.sides.keys() - task.sides.keys())
+
+
+def _rank(candidate: _Candidate) -> tuple[bool, float]:
+    return not candidate.opposed, candidate.score
 
 
 def _rivals(best: _Candidate, other: _Candidate) -> bool:
@@ -205,4 +282,5 @@ def _rivals(best: _Candidate, other: _Candidate) -> bool:
     opposite = set(ours.things) == set(theirs.things) and any(
         sides != theirs.sides.get(contrast, sides) for contrast, sides in ours.sides.items()
     )
-    return best.score - other.score < _MARGIN or (opposite and other.differences <= best.differences)
+    doubtful = opposite or best.by_path
+    return best.score - other.score < _MARGIN or (doubtful and other.differences <= best.differences)

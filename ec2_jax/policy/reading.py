@@ -12,12 +12,15 @@ _LISTED = _VERBS.union(*lexicon.CONTRASTS.values())
 _ALSO_NOUNS = _VERBS | {"can", "hand", "latch", "lock"}  # After "the".
 _IDIOM = re.compile(rf"\b({'|'.join(lexicon.IDIOMS)})\b")
 _STOP_DOING = re.compile(r"\b(stop|quit) (?=\w+ing\b)")
+_TO_THE_SPEAKER = re.compile(r"\bto me\b|\bme(?= the\b)")  # A destination, unlike "for me".
 _ENDING = re.compile(r"(\w{2,}?)(ing|ed|es|s)")
 
 
 class Reading(NamedTuple):
     negated: bool
     verb: str  # The leading verb if the lexicon lacks it, or else empty.
+    phrasal: bool  # "Up" or "down" follows that verb at once, as in "tear up", and so names no direction.
+    listed_verbs: tuple[str, ...]  # Those that say what is to be done.
     has_steps: bool
     actions: frozenset[str]
     sides: dict[str, tuple[str, ...]]  # By contrast, in the sentence's order.
@@ -29,7 +32,7 @@ class Reading(NamedTuple):
 
 def read(sentence: str) -> Reading:
     text = _STOP_DOING.sub("not ", _IDIOM.sub(lambda idiom: lexicon.IDIOMS[idiom[0]], wording(sentence)))
-    words = [_stem(word) for word in text.split()]
+    words = [_stem(word) for word in _TO_THE_SPEAKER.sub("the person", text).split()]
     nouns = [word for before, word in itertools.pairwise(words) if before == "the" and word in _ALSO_NOUNS]
     told = [word for word in words if word not in lexicon.FILLERS | lexicon.NEGATIONS]
     for noun in filter(told.__contains__, nouns):
@@ -39,6 +42,8 @@ def read(sentence: str) -> Reading:
     things = {word: lexicon.SYNONYMS.get(word, word) for word in unlisted + nouns}
     verbs = [word for word in told if word in _VERBS]
     steps = any(word in ("and", "then") for word in words[words.index(told[0]) :]) if told else False
+    if steps:  # In "pick up the cup and put it away", the last verb says what is to be done.
+        verbs = verbs[-1:]
     sides = {name: _sides(name, told) for name in lexicon.CONTRASTS}
     named = things | lexicon.CONTRASTS["colour"]
     first = next((at for at, word in enumerate(words) if word in named), len(words))
@@ -50,13 +55,10 @@ def read(sentence: str) -> Reading:
     return Reading(
         negated=not lexicon.NEGATIONS.isdisjoint(words),
         verb=verb,
+        phrasal=bool(verb) and words[words.index(verb) + 1] in ("up", "down"),
+        listed_verbs=tuple(verbs),
         has_steps=steps,
-        # In "pick up the cup and put it away", the last verb says what is to be done.
-        actions=frozenset(
-            action
-            for action, own in lexicon.ACTIONS.items()
-            if own.intersection(verbs[-1:] if steps else verbs)
-        ),
+        actions=frozenset(action for action, own in lexicon.ACTIONS.items() if own.intersection(verbs)),
         sides={name: found for name, found in sides.items() if found},
         things=tuple(dict.fromkeys(word for word in things.values() if not _is_number(word))),
         moved=before - after,
