@@ -201,6 +201,7 @@ class PolicyConfig:
     most_choices: NonNegativeInt = 32  # With 2 to this many tasks, the prompt is read as a choice of one.
     track: bool = True  # Reads the layout at every look. Otherwise only an episode's first frame gives it.
     keypoints: Annotated[int, pydantic.Field(ge=0, le=256)] = 0  # Learnt in each camera's grid of features.
+    task_keypoints: bool = False  # The instruction chooses what they look for.
     relative: bool = False  # An action that is a target for the state is predicted as a step from it.
     film: bool = False  # The prompt scales and shifts the hidden layers, instead of joining the input.
     unwrap_angles: bool = True  # States and actions that wrap at ±180°, ±π, 360° or 2π.
@@ -226,6 +227,27 @@ class PolicyConfig:
 
 
 @settings
+class VideoConfig:
+    """Videos without actions. They are labelled, and then imitated with the demonstrations."""
+
+    # `state` reads the robot's state in each frame, and the actions from the states. `direct` reads the
+    # actions from the frames. `none` leaves the videos out.
+    labeller: Literal["state", "direct", "none"] = "state"
+    training: TrainingConfig = TrainingConfig(
+        steps=2000,
+        batch_size=64,
+        learning_rate=5e-3,
+        weight_decay=0.02,
+        checkpoint_every=10_000,
+        precision="float32",
+    )
+    # For recorded tasks.
+    count: NonNegativeInt = 0  # Of each task.
+    alone_for: tuple[str, ...] = ()  # These tasks get no demonstration.
+    none_for: tuple[str, ...] = ()  # These get no videos.
+
+
+@settings
 class ImitationConfig:
     """How a model is adapted and a head is trained."""
 
@@ -239,6 +261,7 @@ class ImitationConfig:
         checkpoint_every=5000,
         precision="float32",
     )
+    videos: VideoConfig = VideoConfig()
     # For a policy with several tasks, pre-training first goes on over its demonstrations.
     adapt: bool = True
     adaptation: TrainingConfig = TrainingConfig(steps=250, batch_size=32, learning_rate=1e-3)

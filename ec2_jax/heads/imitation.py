@@ -45,11 +45,13 @@ class Examples(NamedTuple):
     actions: Float[Any, "batch chunk action"]
     valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.
 
-    @classmethod
-    def of_episode(cls, inputs: Inputs, actions: Float[np.ndarray, "step action"], chunk: int) -> "Examples":
-        """Each step with the `chunk` actions that begin there."""
-        ahead = np.arange(len(actions))[:, None] + np.arange(chunk)
-        return cls(inputs, actions[np.minimum(ahead, len(actions) - 1)], ahead < len(actions))
+
+def chunks_at(
+    actions: Float[np.ndarray, "step action"], steps: Int[np.ndarray, "batch"], chunk: int
+) -> tuple[Float[np.ndarray, "batch chunk action"], Bool[np.ndarray, "batch chunk"]]:
+    """The actions that begin at each of the steps, and which of them lie within the episode."""
+    ahead = steps[:, None] + np.arange(chunk)
+    return actions[np.minimum(ahead, len(actions) - 1)], ahead < len(actions)
 
 
 def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -148,6 +150,6 @@ class Imitation(nn.Module):
                 parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
         if self.config.keypoints:
             assert inputs.grid is not None
-            parts["keypoints"] = self.keypoints(inputs.grid)
+            parts["keypoints"] = self.keypoints(inputs.grid, parts.get("prompt") if self.config.task_keypoints else None)
         condition = parts.pop("prompt", None) if self.config.film else None
         return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

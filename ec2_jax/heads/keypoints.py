@@ -8,17 +8,32 @@ from jaxtyping import Array, Float
 
 from ec2_jax.models.tracking import cell_places
 
+Grid = Float[Array, "batch camera cell channel"]
+
 _HALF_FRAME = 2.0  # So that the points are about as large as the head's other inputs.
+_PROMPT_GAIN = 0.1  # A prompt is large, and would swing the points about at each update.
+_LOOK_GAIN = 0.3
 
 
 class Keypoints(nn.Module):
     count: int  # For each camera.
+    looks: int = 0  # Further values for each point, from the features under it.
 
     @nn.compact
-    def __call__(self, grid: Float[Array, "batch camera cell channel"]) -> Float[Array, "batch coordinate"]:
-        _, cameras, cells, channels = grid.shape
+    def __call__(self, grid: Grid, prompt: Float[Array, "batch dim"] | None = None) -> Float[Array, "batch value"]:
+        """With a `prompt`, each task has its own things to look for."""
+        grid, (batch, cameras, cells, channels) = grid.astype(np.float32), grid.shape
         side = round(cells**0.5)
         places = np.linspace(-_HALF_FRAME, _HALF_FRAME, side, dtype=np.float32)[cell_places(side)]
         kernel = self.param("kernel", nn.initializers.normal(channels**-0.5), (cameras, channels, self.count))
-        scores = jnp.einsum("bvnc,vck->bvkn", grid.astype(np.float32), kernel)
-        return (jax.nn.softmax(scores) @ places).reshape(len(grid), -1)
+        if prompt is None:
+            scores = jnp.einsum("bvnc,vck->bvkn", grid, kernel)
+        else:
+            own = self.param("own", nn.initializers.zeros, (prompt.shape[1], *kernel.shape))
+            scores = jnp.einsum("bvnc,bvck->bvkn", grid, kernel + jnp.tensordot(_PROMPT_GAIN * prompt, own, 1))
+        attention = jax.nn.softmax(scores)
+        parts = [attention @ places]
+        if self.looks:
+            values = self.param("values", nn.initializers.normal(0.1), (*kernel.shape, self.looks))
+            parts.append(_LOOK_GAIN * jnp.einsum("bvkc,vckd->bvkd", attention @ grid, values))
+        return jnp.concatenate([each.reshape(batch, -1) for each in parts], axis=1)

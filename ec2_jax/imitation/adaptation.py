@@ -18,7 +18,7 @@ _CLIP_NOISE = 0.6  # With less, the speaker learns its few clips by heart and mi
 
 def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path) -> Model:
     """It uses no action. With one task the instruction says nothing, and the model comes back as it was."""
-    chosen = [lesson for lesson in lessons.chosen if lesson.clip.length > 1]
+    chosen = [lesson for lesson in lessons.taught if lesson.clip.length > 1]
     if not (config.adapt and model.method.trains and len({each.demonstration.task for each in chosen}) > 1):
         return model
 

@@ -1,36 +1,55 @@
-"""One demonstration, as a policy is fitted on it."""
+"""One demonstration, or one video, as a policy is fitted on it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ec2_jax.data.video import spanning_indices
 from ec2_jax.policy.model import Model
 
 Film = Callable[[], Iterable[np.ndarray]]  # Decodes one camera's frames.
 
-_TABLES = ("features", "proprio", "actions", "other_features", "layouts", "grids")
+_FRAME_TABLES = ("features", "proprio", "other_features", "layouts", "grids")
 
 
 @dataclasses.dataclass(frozen=True)
 class Demonstration:
+    """Until a video has been labelled, its state and actions have no columns."""
+
     task: str  # Demonstrations of one task can instruct each other.
     sentences: list[str]
     films: Sequence[Film]  # The main camera's first. `cut` leaves them whole.
     features: Float[np.ndarray, "time feature"]
     proprio: Float[np.ndarray, "time proprio"]
-    actions: Float[np.ndarray, "time action"]
+    actions: Float[np.ndarray, "step action"]
     other_features: Sequence[Float[np.ndarray, "time feature"]] = ()  # From further cameras.
     # Once it has been watched.
     layouts: Float[np.ndarray, "time layout"] | None = None
     grids: Float[np.ndarray, "time camera cell channel"] | None = None
+    stride: int = 1  # Actions for each frame.
 
     def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
         return model.latents(self.features[spanning_indices(len(self.features), model.config.clip_frames)])
 
-    def cut(self, steps: slice) -> "Demonstration":
-        tables = {name: getattr(self, name) for name in _TABLES}
-        return dataclasses.replace(self, **jax.tree.map(lambda table: table[steps], tables))
+    def cut(self, frames: slice) -> "Demonstration":
+        first, stop, _ = frames.indices(len(self.features))
+        actions = self.actions[first * self.stride : stop * self.stride]
+        return dataclasses.replace(self._rows(frames), actions=actions)
+
+    def resampled(self, frames: Int[np.ndarray, "time"], stride: int) -> "Demonstration":
+        """Only these frames, in order, which are `stride` actions apart."""
+        films = [functools.partial(_picked, film, frames) for film in self.films]
+        return dataclasses.replace(self._rows(frames), films=films, stride=stride)
+
+    def _rows(self, frames: slice | np.ndarray) -> "Demonstration":
+        tables = {name: getattr(self, name) for name in _FRAME_TABLES}
+        return dataclasses.replace(self, **jax.tree.map(lambda table: table[frames], tables))
+
+
+def _picked(film: Film, frames: np.ndarray) -> Iterator[np.ndarray]:
+    return itertools.chain.from_iterable(map(itertools.repeat, film(), np.bincount(frames).tolist()))

@@ -1,8 +1,9 @@
 """Demonstrations as training examples for a head."""
 
+import collections
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.errors import UserError
-from ec2_jax.heads.imitation import Examples, Inputs
+from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
 from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.waits import active_steps
 from ec2_jax.imitation.watching import watched
@@ -21,7 +22,7 @@ from ec2_jax.policy.signals import Signals, bounded, fit_signals
 
 _LOG = logging.getLogger(__name__)
 PROMPTS_PER_FRAME = 6
-_COPIES_OF_A_VIDEO = 32
+_COPIES_OF_A_VIDEO, _COPIES = 32, 8000  # At most.
 _BLOCK = 64
 _NEEDS = {
     "text": "a sentence. Prepare it with reader.sentence, or set instruction=video",
@@ -30,26 +31,36 @@ _NEEDS = {
 
 
 def make_examples(
-    model: Model, card: Card, demonstrations: Sequence[Demonstration], fitted: Sequence[int], seed: int
+    model: Model,
+    card: Card,
+    demonstrations: Sequence[Demonstration],
+    fitted: Sequence[int],
+    seed: int,
+    videos: Sequence[Demonstration] = (),
+    label: Callable[[list[Demonstration], list[Demonstration]], list[Demonstration]] | None = None,
 ) -> tuple[dict[str, Any], list[Examples]]:
     """Runs the frozen model once over every frame, under several instructions each.
 
     Also returns the policy's `signals` and what its eyes learnt, from the `fitted` demonstrations alone.
+    The examples of the `videos` come last. `label` learns from the fitted ones to give them actions.
     """
+    count, demonstrations = len(demonstrations), [*demonstrations, *videos]
     rng = np.random.default_rng(seed)
     instructions, allowed = instruction_choices(model, card, demonstrations, rng)
     encoded = model.encode_instructions(instructions, _BLOCK)
     lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
     def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
-        steps = np.arange(len(demonstration.actions))[:, None]
-        times = np.repeat(steps - lags, PROMPTS_PER_FRAME, axis=0)
-        history = model.latents(demonstration.features)[np.maximum(times, 0)]
+        steps, stride = np.arange(len(demonstration.features)), demonstration.stride
+        times = np.repeat(steps[:, None] - lags // stride, PROMPTS_PER_FRAME, axis=0)
         prompts = rng.choice(choices, len(times))
-        chosen = jax.tree.map(lambda leaf: leaf[prompts], encoded)
-        gpt = model.features(chosen.state, history, times >= 0, _BLOCK)
-        gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, chosen.alone))
-        return Examples.of_episode(
+        gpt = np.zeros((len(times), 0), np.float32)
+        if card.head.gpt_scale:
+            history = model.latents(demonstration.features)[np.maximum(times, 0)]
+            state = jax.tree.map(lambda leaf: leaf[prompts], encoded.state)
+            gpt = model.features(state, history, times >= 0, _BLOCK)
+        gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, encoded.alone[prompts]))
+        return Examples(
             Inputs(
                 np.hstack([demonstration.features, *demonstration.other_features]),
                 gpt,
@@ -58,12 +69,15 @@ def make_examples(
                 demonstration.layouts,
                 demonstration.grids,
             ),
-            demonstration.actions,
-            card.head.chunk,
+            *chunks_at(demonstration.actions, stride * steps, card.head.chunk),
         )
 
     learnt, demonstrations = watched(model.backbone, card.head, demonstrations, fitted)
-    signals, imitated = as_imitated(demonstrations, fitted, card.head)
+    signals, imitated = as_imitated(demonstrations[:count], fitted, card.head)
+    if videos:
+        assert label
+        labelled = label([imitated[index] for index in fitted], demonstrations[count:])
+        imitated += _without_waits(labelled) if card.head.skip_waits else labelled
     return learnt | {"signals": signals}, list(map(examples, imitated, allowed))
 
 
@@ -92,7 +106,7 @@ def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstratio
         if not seen.size:
             seen = np.linalg.norm(each.features - each.features[0], axis=1, keepdims=True)
             seen[0] = seen[:2].max()  # The camera's noise is in every distance but the first.
-        return np.hstack([each.actions, np.concatenate([seen[1:], seen[-1:]])])
+        return np.hstack([each.actions[:: each.stride], np.concatenate([seen[1:], seen[-1:]])])
 
     kept = list(map(Demonstration.cut, demonstrations, active_steps(list(map(effects, demonstrations)))))
     before, after = (sum(len(each.actions) for each in group) for group in (demonstrations, kept))
@@ -112,6 +126,7 @@ def instruction_choices(
     else:
         # Noisy copies get other messages, so the head meets more of the ways to say its task.
         videos = [d.as_video(model) for d in demonstrations]
+        copies = max(1, min(_COPIES_OF_A_VIDEO, _COPIES // len(videos)))
         owned = [
             (
                 owner,
@@ -119,16 +134,17 @@ def instruction_choices(
                 + rng.uniform(0, 2 * card.head.video_noise) * rng.standard_normal(video.shape, np.float32),
             )
             for owner, video in enumerate(videos)
-            for _ in range(_COPIES_OF_A_VIDEO if card.head.video_noise else 1)
+            for _ in range(copies if card.head.video_noise else 1)
         ]
 
-    allowed = []
+    allowed, by_task = [], collections.defaultdict(list)
+    for choice, (owner, _) in enumerate(owned):
+        by_task[demonstrations[owner].task].append((choice, owner))
     for index, demonstration in enumerate(demonstrations):
         choices = [
             choice
-            for choice, (owner, _) in enumerate(owned)
-            if demonstrations[owner].task == demonstration.task
-            and (card.modality == "text" or owner != index)
+            for choice, owner in by_task[demonstration.task]
+            if card.modality == "text" or owner != index
         ]
         if not choices:
             need = _NEEDS[card.modality]

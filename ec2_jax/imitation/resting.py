@@ -27,10 +27,11 @@ def with_rests(demonstrations: Sequence[Examples], share: float) -> list[Example
         if steps < 2 or journey < _LEAST_JOURNEY:
             return shown
         rows = np.minimum(np.arange(steps + int(share * steps)), steps - 1)
-        inputs, actions = jax.tree.map(lambda table: table[rows], (shown.inputs, shown.actions[:, 0]))
+        inputs, actions, valid = jax.tree.map(lambda table: table[rows], shown)
         inputs.proprio[steps:] += states[-1] - states[-2]
-        actions[steps:, speeds] = 0
-        return Examples.of_episode(inputs, actions, shown.actions.shape[1])
+        valid[steps:] = False
+        actions[~valid] = np.where(speeds, 0, shown.actions[-1, -1])
+        return Examples(inputs, actions, np.ones_like(valid))
 
     return list(map(rested, demonstrations))
 

@@ -19,13 +19,13 @@ from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 from ec2_jax.imitation.demonstration import Demonstration
+from ec2_jax.imitation.recipes import head_for
+from ec2_jax.imitation.videos import usable_videos
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.model import Instruction, Model
 from ec2_jax.storage import files
 
 _LOG = logging.getLogger(__name__)
-_CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
-_AMPLE = {"head": "flow", "hidden": (384,) * 3, "keypoints": 32, "relative": True, "steps_factor": 4}
 _MOST_SPARES = 50
 _RATE_TOLERANCE = 0.03  # A phone's or a webcam's rate differs a little from clip to clip.
 
@@ -35,6 +35,7 @@ class Choice(NamedTuple):
     tasks: Sequence[str]  # Empty: all of them.
     paths: Sequence[str]  # The sources as the user named them. Empty for recordings.
     settled: Collection[str] = ()  # The head's settings that the user or the method gave.
+    videos: bool = True  # Whether to take the episodes that have no actions.
 
 
 class Lesson(NamedTuple):
@@ -46,80 +47,81 @@ class Lessons(NamedTuple):
     card: Card
     chosen: list[Lesson]
     spare: list[Lesson]  # Held-out episodes of the same tasks, beyond `demonstrations.count`.
+    videos: Sequence[Lesson] = ()  # Without actions.
     # Further episodes of a task, to instruct by, where they can be recorded.
-    videos: Callable[[str], Dataset] | None = None
+    instruction_videos: Callable[[str], Dataset] | None = None
+
+    @property
+    def taught(self) -> list[Lesson]:
+        return [*self.chosen, *self.videos]
 
     @property
     def tasks(self) -> list[str]:
-        return list(dict.fromkeys(lesson.demonstration.task for lesson in self.chosen))
+        return list(dict.fromkeys(lesson.demonstration.task for lesson in self.taught))
 
 
 def select_lessons(
     sources: Sequence[Dataset], model: Model, head: PolicyConfig, modality: Modality, choice: Choice
 ) -> Lessons:
-    conditions, chosen, spare = _select(sources, choice, model)
-    chunk = head.chunk or int(np.clip(round(_CHUNK_SECONDS * (conditions["fps"] or 1e3)), 1, _LONGEST_CHUNK))
-    if 0 < head.ample_from <= len(chosen) / len({each.demonstration.task for each in chosen}):
-        head = _for_ample_data(head, choice.settled)
-    head = dataclasses.replace(head, chunk=chunk)
-    return Lessons(
-        Card(modality=modality, demonstrations=len(chosen), head=head, **conditions), chosen, spare
-    )
+    conditions, chosen, spare, found = _select(sources, choice, model)
+    card = Card(modality=modality, demonstrations=len(chosen), head=head, **conditions)
+    shown = [each.demonstration for each in chosen]
+    usable = usable_videos([(episode, each.demonstration) for episode, each in found], shown, card, model.backbone)
+    videos = [Lesson(_as_clip(found[place][1].clip, video, card.fps), video) for place, video in usable.items()]
+    head = head_for(head, choice.settled, card.fps, shown, list(usable.values()))
+    return Lessons(dataclasses.replace(card, head=head), chosen, spare, videos)
 
 
-def _for_ample_data(head: PolicyConfig, settled: Collection[str]) -> PolicyConfig:
-    """Many demonstrations can teach a head to see for itself. Only settings at their defaults change."""
-    changes: dict[str, Any] = {
-        name: value
-        for name, value in _AMPLE.items()
-        if name not in settled and getattr(head, name) == getattr(PolicyConfig(), name)
-    }
-    if not head.frame_scale:  # A head that is meant to be blind stays so.
-        changes.pop("keypoints", None)
-    listed = ", ".join(f"policy.{name}={value}" for name, value in changes.items())
-    _LOG.info("With %d demonstrations a task or more (policy.ample_from): %s.", head.ample_from, listed)
-    return dataclasses.replace(head, **changes)
+def _as_clip(clip: Clip, video: Demonstration, fps: float | None) -> Clip:
+    """A video's clip, at the rate to which the video has been brought."""
+    return dataclasses.replace(clip, length=len(video.features), fps=fps and fps / video.stride)
 
 
 def default_instructions(model: Model, lessons: Lessons, modality: Modality) -> dict[str, list[Instruction]]:
     """An exported policy's own, by task."""
 
     def own(task: str) -> list[Instruction]:
-        examples = [each.demonstration for each in lessons.chosen if each.demonstration.task == task]
+        examples = [each.demonstration for each in lessons.taught if each.demonstration.task == task]
         if modality == "text":
             return [text for each in examples for text in each.sentences][:1]  # type: ignore[return-value]
-        if not lessons.videos:
+        if not lessons.instruction_videos:
             return [each.as_video(model) for each in examples]
-        return [model.watch(episode.frames) for episode in lessons.videos(task)]
+        return [model.watch(episode.frames) for episode in lessons.instruction_videos(task)]
 
     return {task: own(task) for task in lessons.tasks}
 
 
 def _select(
     sources: Sequence[Dataset], choice: Choice, model: Model
-) -> tuple[dict[str, Any], list[Lesson], list[Lesson]]:
-    """The first `demonstrations.count` episodes of each task, and some held-out ones after them."""
+) -> tuple[dict[str, Any], list[Lesson], list[Lesson], list[tuple[Episode, Lesson]]]:
+    """The first `demonstrations.count` episodes of each task, some held-out ones, and those with no actions."""
     counts: collections.Counter[str] = collections.Counter()
     first: tuple[str, dict[str, Any]] | None = None
     chosen: list[Lesson] = []
     spare: list[Lesson] = []
+    videos: list[tuple[Episode, Lesson]] = []
     joiner, wanted = Joiner(), set(map(wording, choice.tasks))
     spellings: dict[str, str] = {}  # A task goes by the first one met.
     for dataset in sources:
         features: Features | None = None
         for index, episode in enumerate(dataset):
-            if episode.actions is None:
+            if episode.actions is None and not choice.videos:
                 continue
             # Without a task's name, the sentence says which episodes belong together.
             task = episode.task or next(iter(episode.instructions), "")
             task = spellings.setdefault(wording(task), task)
-            counts[task] += 1
+            counts[task] += episode.actions is not None
             if wanted and wording(task) not in wanted:
                 continue
             if features is None:
                 features, views = features_of(dataset, model.backbone), collections.defaultdict(list)
                 for clip in features.clips:
                     views[clip.index].append(clip)
+            if episode.actions is None:
+                # Any state that it has is dropped: it may not be the demonstrations' own.
+                video = dataclasses.replace(episode, proprio=None)
+                videos.append((video, _lesson(video, task, features, views[index])))
+                continue
             is_chosen = counts[task] <= choice.per_task
             if is_chosen or (
                 views[index][0].held_out and len(spare) < _MOST_SPARES and not episode.simulator
@@ -127,24 +129,21 @@ def _select(
                 episode = joiner.aligned(episode, dataset)
                 first = first or (episode.id, _conditions(episode))
                 _check(episode, *first, model)
-                rows = {clip.camera: clip.rows for clip in views[index]}
-                main, *others = (features.rows[rows[camera]] for camera in episode.cameras)
-                proprio = np.zeros((len(main), 0), np.float32) if episode.proprio is None else episode.proprio
-                assert episode.actions is not None
-                films = [episode.view(camera).stream for camera in episode.cameras]
-                demonstration = Demonstration(
-                    task, episode.instructions, films, main, proprio, episode.actions, others
-                )
-                (chosen if is_chosen else spare).append(Lesson(views[index][0], demonstration))
+                (chosen if is_chosen else spare).append(_lesson(episode, task, features, views[index]))
 
     names = ", ".join(choice.paths)
-    if not counts:
+    if not counts.total():
         raise UserError(
             f"{names} has no actions, so there is nothing to imitate. Prepare it with reader.action naming "
             "them, or record demonstrations with `prepare --config.record=demonstrations`."
         )
     for task in choice.tasks:
         check_choice(f"task in {names}:", spellings.get(wording(task), task), counts)
+    if not first:
+        raise UserError(
+            f"{', '.join(choice.tasks)} has only videos. Add to tasks one with demonstrations, from which "
+            "the videos can be labelled."
+        )
     if choice.paths:
         message = (
             "Fitting on %d of the %d episodes that have actions; demonstrations.count sets how many a task."
@@ -152,13 +151,23 @@ def _select(
         _LOG.info(message, len(chosen), counts.total())
         for name, columns in joiner.names.items():
             _LOG.info("The policy's %s, in order: %s.", name, ", ".join(columns))
-    assert first
     named = {
         "state_names": tuple(joiner.names.get("proprio", ())),
         "action_names": tuple(joiner.names.get("actions", ())),
         "hub_datasets": tuple(filter(hub.is_id, choice.paths)),
     }
-    return first[1] | named, chosen, spare
+    return first[1] | named, chosen, spare, videos
+
+
+def _lesson(episode: Episode, task: str, features: Features, views: Sequence[Clip]) -> Lesson:
+    rows = {clip.camera: clip.rows for clip in views}
+    main, *others = (features.rows[rows[camera]] for camera in episode.cameras)
+    proprio, actions = (
+        np.zeros((len(main), 0), np.float32) if table is None else table
+        for table in (episode.proprio, episode.actions)
+    )
+    films = [episode.view(camera).stream for camera in episode.cameras]
+    return Lesson(views[0], Demonstration(task, episode.instructions, films, main, proprio, actions, others))
 
 
 def _check(episode: Episode, first_id: str, first: dict[str, Any], model: Model) -> None:

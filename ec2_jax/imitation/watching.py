@@ -39,7 +39,7 @@ def watched(
     stride = 1 if channels else every
 
     def watch(shown: Demonstration, layout: Any) -> Demonstration:
-        steps = len(shown.actions)
+        steps = len(shown.features)
         layouts, grids = np.tile(layout, (steps, 1)), None
         if tracker or channels:
             sight = _sight(main, shown.films[0], stride)
@@ -67,4 +67,4 @@ def _some_frames(demonstrations: Sequence[Demonstration]) -> Iterator[np.ndarray
     for index in np.unique(spanning_indices(len(demonstrations), _CHANNEL_EPISODES)):
         shown = demonstrations[index]
         for film in shown.films:
-            yield from itertools.islice(film(), 0, None, -(-len(shown.actions) // _CHANNEL_FRAMES))
+            yield from itertools.islice(film(), 0, None, -(-len(shown.features) // _CHANNEL_FRAMES))

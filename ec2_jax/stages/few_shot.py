@@ -104,14 +104,19 @@ def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
     """Policies that take fewer can share one recording of `recorded` demonstrations."""
     head, count = head_settings(config, model.config), config.demonstrations.count
     settled = [*(key.removeprefix("policy.") for key in config.explicit), *model.method.head]
-    choice = Choice(count, config.tasks, config.data, settled)
+    choice = Choice(count, config.tasks, config.data, settled, config.videos.labeller != "none")
     if config.data:
         sources = [prepared(path, model.backbone.config.source_size, config.workers) for path in config.data]
         return select_lessons(sources, model, head, config.instruction, choice)
     how = dataclasses.replace(config.demonstrations, count=max(recorded, count)), config.seed, config.workers
-    sources = [recording.demonstrations(task, *how) for task in config.tasks or _DEFAULT_TASKS]
+    tasks, videos = config.tasks or _DEFAULT_TASKS, config.videos
+    sources = [recording.demonstrations(task, *how) for task in tasks if task not in videos.alone_for]
+    if videos.count and choice.videos:
+        indices = range(count, count + videos.count)
+        filmed = (task for task in tasks if task not in videos.none_for)
+        sources += [recording.videos(task, config.demonstrations, *how[1:], indices) for task in filmed]
     lessons = select_lessons(sources, model, head, config.instruction, choice)
-    return lessons._replace(videos=lambda task: recording.instruction_videos(task, *how))
+    return lessons._replace(instruction_videos=lambda task: recording.instruction_videos(task, *how))
 
 
 def online_scoring(config: FewShotConfig) -> Monitor | None:
