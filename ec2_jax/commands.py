@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from ec2_jax import mt50
 from ec2_jax.config import (
     BackboneConfig,
     CorpusConfig,
@@ -34,12 +35,18 @@ from ec2_jax.envs.kitchen.tasks import TASKS as KITCHEN_TASKS
 from ec2_jax.envs.tasks import TASKS, TEST_TASKS, check_engine, check_gymnasium_perturbation, is_gymnasium
 from ec2_jax.errors import UserError, check_choice
 
-# The names that give tasks of one scene one policy in a sweep. They all take the first one's starts:
-# faucet-open's range lies within faucet-close's.
-JOINT_TASKS = {"kitchen-together": tuple(KITCHEN_TASKS), "faucet-together": ("faucet-open", "faucet-close")}
+# The names that give several tasks one policy in a sweep.
+JOINT_TASKS = {
+    "kitchen-together": tuple(KITCHEN_TASKS),
+    "faucet-together": ("faucet-open", "faucet-close"),
+    mt50.NAME: mt50.ALL,
+}
+# So that only the instruction tells the tasks apart. faucet-open's range lies within faucet-close's.
+_STARTS_FROM = {"faucet-together": "faucet-open"}
 _SUITES = {"metaworld": TEST_TASKS, "kitchen": tuple(KITCHEN_TASKS)}
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
     **dict.fromkeys(("tasks", "corpus.tasks", "demonstrations.starts_from"), ("task", TASKS)),
+    **dict.fromkeys(("videos.alone_for", "videos.none_for"), ("task", TASKS)),
     **dict.fromkeys(("camera", "cameras", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
 }
 
@@ -168,6 +175,13 @@ class FewShotConfig(FitConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_one_suite("tasks", self.task_names())
+        if self.data and (self.videos.count or self.videos.alone_for or self.videos.none_for):
+            raise UserError(
+                "videos.count, videos.alone_for and videos.none_for are for recorded tasks. Leave them out: "
+                "every video in --data is used."
+            )
+        if self.videos.alone_for and (not self.videos.count or self.videos.labeller == "none"):
+            raise UserError("videos.alone_for leaves its tasks with nothing to learn from. Set videos.count.")
 
     def task_names(self) -> tuple[str, ...]:
         return () if self.data else self.tasks  # A user's tasks have names of their own.
@@ -178,8 +192,8 @@ def policy_settings(
 ) -> FewShotConfig:
     """What fits a policy on `data`, or on recorded demonstrations of a task or of one of JOINT_TASKS."""
     tasks, recording = () if data else JOINT_TASKS.get(name, (name,)), config.demonstrations
-    if len(tasks) > 1 and tasks[0] not in KITCHEN_TASKS:  # The Kitchen's have the same starts already.
-        recording = dataclasses.replace(recording, starts_from=tasks[0])
+    if name in _STARTS_FROM:
+        recording = dataclasses.replace(recording, starts_from=_STARTS_FROM[name])
     return recast(
         config, FewShotConfig, data=data, tasks=tasks, demonstrations=recording, instruction=instruction
     )
@@ -273,7 +287,7 @@ class SweepConfig(PretrainConfig, FitConfig):
         for axis in self.AXES:
             if len(set(values := getattr(self, axis))) < len(values):
                 raise UserError(f"{axis} has a value twice. Give each once.")
-        if "video" in self.instructions and min(self.counts) < 2:
+        if "video" in self.instructions and min(self.counts) + self.videos.count < 2:
             raise UserError("counts has 1, but a video policy needs two: one instructs the other.")
         replaced = {
             "seed": ("seeds", self.seed != 0),

@@ -6,11 +6,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ec2_jax import commands, plugins
+from ec2_jax import commands, mt50, plugins
 from ec2_jax.config import LcilConfig, ModelConfig, PolicyConfig, flatten, from_dict, to_dict
 from ec2_jax.envs.cameras import CAMERAS
 from ec2_jax.envs.tasks import CORPUS_TASKS
 from ec2_jax.errors import UserError, check_choice, check_setting
+from ec2_jax.imitation.recipes import FOR_SEVERAL_TASKS, FOR_VIDEOS
 from ec2_jax.storage.migrations import ANY_SENTENCE, FIRST_FRAME
 
 Values = Mapping[str, Any]
@@ -40,6 +41,8 @@ _SMOKE = {
     "adaptation.steps": 100,
     "adaptation.batch_size": 8,
     "adaptation.learning_rate": 5e-3,
+    "videos.training.steps": 100,
+    "videos.training.batch_size": 16,
     "fitting.steps": 500,
     "fitting.batch_size": 32,
     "evaluation.episodes": 2,
@@ -127,6 +130,21 @@ _PAPER_PROTOCOL = {
     "evaluation.protocol": "r3m",
 }
 
+_MT50 = {
+    "tasks": (mt50.NAME,),
+    "counts": (1,),
+    "seeds": (0, 1, 2),
+    "videos.count": 49,
+    "corpus.clips_per_task": 20,
+    "training.steps": 800,
+    "adaptation.steps": 1000,
+    "adaptation.batch_size": 64,
+    "evaluation.episodes": 10,
+    # What the videos would choose, spelt out so that a control without them has the same head and budget.
+    **{f"policy.{name}": value for name, value in (FOR_VIDEOS | FOR_SEVERAL_TASKS).items()},
+    "policy.steps_factor": 7,
+}
+
 # Corpus tasks that share an object with a test task, or its motion.
 _RELATIVES = ("button-press", "coffee-button", "disassemble", "drawer-close", "pick-place")
 
@@ -141,11 +159,16 @@ PRESETS: dict[str, Values] = {
         "seeds": (0, 1, 2),
         "evaluation.episodes": 16,
     },
+    "mt50": _MT50,
     "paper_recipe": _PAPER_RECIPE,
     "paper": {**_PAPER_RECIPE, **_PAPER_PROTOCOL},
     # For a sweep's METHOD@PRESET.
     **{size: {"model.size": size} for size in ("micro", "mini", "base")},
     "first_frame": _FIRST_FRAME,
+    "no_videos": {"videos.labeller": "none"},
+    "inverse_dynamics": {"videos.labeller": "direct"},
+    "videos_alone": {"videos.alone_for": mt50.HELD_OUT},
+    "other_videos": {"videos.none_for": mt50.HELD_OUT},
     "frozen": {"adapt": False},
     "adapted_only": {"training.steps": 1, "training.learning_rate": 1e-12},
     "r3m_rule": {"evaluation.protocol": "r3m"},

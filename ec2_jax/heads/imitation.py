@@ -150,6 +150,8 @@ class Imitation(nn.Module):
                 parts[name] = scale * jax.nn.standardize(x, axis=0, epsilon=_VARIANCE_FLOOR, **moments)
         if self.config.keypoints:
             assert inputs.grid is not None
-            parts["keypoints"] = self.keypoints(inputs.grid, parts.get("prompt") if self.config.task_keypoints else None)
+            parts["keypoints"] = self.keypoints(
+                inputs.grid, parts.get("prompt") if self.config.task_keypoints else None
+            )
         condition = parts.pop("prompt", None) if self.config.film else None
         return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

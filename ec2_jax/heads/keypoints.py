@@ -20,7 +20,9 @@ class Keypoints(nn.Module):
     looks: int = 0  # Further values for each point, from the features under it.
 
     @nn.compact
-    def __call__(self, grid: Grid, prompt: Float[Array, "batch dim"] | None = None) -> Float[Array, "batch value"]:
+    def __call__(
+        self, grid: Grid, prompt: Float[Array, "batch dim"] | None = None
+    ) -> Float[Array, "batch value"]:
         """With a `prompt`, each task has its own things to look for."""
         grid, (batch, cameras, cells, channels) = grid.astype(np.float32), grid.shape
         side = round(cells**0.5)
@@ -30,7 +32,9 @@ class Keypoints(nn.Module):
             scores = jnp.einsum("bvnc,vck->bvkn", grid, kernel)
         else:
             own = self.param("own", nn.initializers.zeros, (prompt.shape[1], *kernel.shape))
-            scores = jnp.einsum("bvnc,bvck->bvkn", grid, kernel + jnp.tensordot(_PROMPT_GAIN * prompt, own, 1))
+            scores = jnp.einsum(
+                "bvnc,bvck->bvkn", grid, kernel + jnp.tensordot(_PROMPT_GAIN * prompt, own, 1)
+            )
         attention = jax.nn.softmax(scores)
         parts = [attention @ places]
         if self.looks:

@@ -1,13 +1,18 @@
 """Trains a head on the examples of some demonstrations."""
 
 import dataclasses
+import functools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.heads.imitation import Examples, Imitation
+from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.examples import make_examples
+from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.resting import with_rests
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Lessons, default_instructions
@@ -17,6 +22,7 @@ from ec2_jax.policy.model import Model
 from ec2_jax.training.loop import Monitor, Variables, train
 
 _DISPATCH_OF_GRIDS = 25
+_MOST_GRIDS = 70_000  # About 1 GiB for each camera.
 
 
 def fit_head(
@@ -24,10 +30,18 @@ def fit_head(
 ) -> BatchedPolicy:
     """The `monitor` measures the policy as it stands."""
     card, instructions = lessons.card, default_instructions(model, lessons, lessons.card.modality)
-    demonstrations = [each.demonstration for each in lessons.chosen]
+    demonstrations, videos = (
+        [each.demonstration for each in some] for some in (lessons.chosen, lessons.videos)
+    )
+    if card.head.keypoints and not videos:
+        demonstrations = _thinned(demonstrations)
+    taught = [*demonstrations, *videos]
     matches = card.head.match_sentences and (card.modality == "text" or model.aligns_instructions)
-    matcher = Matcher.fit((each.task, each.sentences) for each in demonstrations) if matches else None
-    beside, examples = make_examples(model, card, demonstrations, range(len(demonstrations)), config.seed)
+    matcher = Matcher.fit((each.task, each.sentences) for each in taught) if matches else None
+    labelling = functools.partial(label, config, folder / "labellers")
+    beside, examples = make_examples(
+        model, card, demonstrations, range(len(demonstrations)), config.seed, videos, labelling
+    )
 
     def as_policy(variables: Variables) -> BatchedPolicy:
         return BatchedPolicy(model, card, variables | beside, instructions, matcher)
@@ -36,12 +50,18 @@ def fit_head(
         config,
         card.head,
         examples,
-        [each.task for each in demonstrations],
+        [each.task for each in taught],
         folder=folder,
         description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
         monitor=Monitor(lambda now: monitor.measure(as_policy(now)), monitor.every) if monitor else None,
     )
     return as_policy(variables)
+
+
+def _thinned(demonstrations: list[Demonstration]) -> list[Demonstration]:
+    """Every action stays, but of very many frames only every second or third, and so on."""
+    stride = -(-sum(len(each.features) for each in demonstrations) // _MOST_GRIDS)
+    return [each.resampled(np.arange(0, len(each.features), stride), stride) for each in demonstrations]
 
 
 def train_head(

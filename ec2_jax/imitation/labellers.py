@@ -68,7 +68,9 @@ class InverseDynamics(nn.Module):
 
     def loss(self, batch: Moments, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
         keys, (size, _, width) = jax.random.split(key, 4), batch.states.shape
-        jitter = jax.random.exponential(keys[0], (size, 1, 1)) * jax.random.normal(keys[1], batch.states.shape)
+        jitter = jax.random.exponential(keys[0], (size, 1, 1)) * jax.random.normal(
+            keys[1], batch.states.shape
+        )
         states = batch.states + _JITTER * jitter + _BIAS * jax.random.normal(keys[2], (size, 1, width))
         tasks = batch.tasks * jax.random.bernoulli(keys[3], _TOLD_THE_TASK, (size,))
         return jnp.abs(self(states, tasks) - batch.actions).mean(), {}

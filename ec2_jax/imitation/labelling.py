@@ -27,7 +27,10 @@ _DISPATCH = 25  # A dispatch holds all its batches, and grids are large.
 
 
 def label(
-    config: ImitationConfig, folder: Path, demonstrations: Sequence[Demonstration], videos: Sequence[Demonstration]
+    config: ImitationConfig,
+    folder: Path,
+    demonstrations: Sequence[Demonstration],
+    videos: Sequence[Demonstration],
 ) -> list[Demonstration]:
     """Both have been watched, and the videos share one stride."""
     labeller = _Labeller(config, folder, demonstrations, videos[0].stride)
@@ -70,7 +73,9 @@ class _Labeller:
     def direct(self) -> Callable[[Demonstration], list[Table]]:
         targets, windows = np.hstack([self._states, self._actions]), self._windows(_DIRECT_WINDOW)
         reader = self._trained(
-            FrameReader(targets.shape[1]), "actions", lambda rows, _: Glimpses(self._grids[windows[rows]], targets[rows])
+            FrameReader(targets.shape[1]),
+            "actions",
+            lambda rows, _: Glimpses(self._grids[windows[rows]], targets[rows]),
         )
         return lambda video: np.hsplit(reader(_around(video.grids, _DIRECT_WINDOW)), [self._states.shape[1]])
 

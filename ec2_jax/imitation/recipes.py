@@ -1,14 +1,11 @@
-"""The head's defaults that follow from the data. A setting that was given, or is not at its default, stays."""
+"""The head's defaults that follow from the data. A setting that was given or changed stays."""
 
 import dataclasses
 import logging
-from collections.abc import Collection, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from ec2_jax.config import PolicyConfig
-from ec2_jax.imitation.demonstration import Demonstration
 
 _LOG = logging.getLogger(__name__)
 _CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
@@ -30,20 +27,19 @@ FOR_VIDEOS = {
 FOR_SEVERAL_TASKS = {"film": True, "task_keypoints": True, "most_choices": 64}
 
 
-def head_for(
-    head: PolicyConfig,
-    settled: Collection[str],
-    fps: float | None,
-    demonstrations: Sequence[Demonstration],
-    videos: Sequence[Demonstration],
-) -> PolicyConfig:
-    episodes = [*demonstrations, *videos]
-    tasks = len({each.task for each in episodes})
+class Amounts(NamedTuple):
+    tasks: int
+    demonstrations: int
+    videos: int
+    frames: int
+
+
+def head_for(head: PolicyConfig, settled: Collection[str], fps: float | None, data: Amounts) -> PolicyConfig:
     wanted: dict[str, Any] = {}
-    if videos:
-        wanted |= FOR_VIDEOS | (FOR_SEVERAL_TASKS if tasks > 1 else {})
-        wanted["steps_factor"] = -(-sum(len(each.features) for each in episodes) // _FRAMES_PER_FACTOR)
-    if 0 < head.ample_from <= len(episodes) / tasks:
+    if data.videos:
+        wanted |= FOR_VIDEOS | (FOR_SEVERAL_TASKS if data.tasks > 1 else {})
+        wanted["steps_factor"] = -(-data.frames // _FRAMES_PER_FACTOR)
+    if 0 < head.ample_from <= (data.demonstrations + data.videos) / data.tasks:
         wanted |= _AMPLE
     changes = {
         name: value
@@ -54,6 +50,6 @@ def head_for(
         changes.pop("keypoints", None)
     if changes:
         listed = ", ".join(f"policy.{name}={value}" for name, value in changes.items())
-        _LOG.info("For %d demonstrations and %d videos: %s.", len(demonstrations), len(videos), listed)
-    chunk = head.chunk or int(np.clip(round(_CHUNK_SECONDS * (fps or 1e3)), 1, _LONGEST_CHUNK))
+        _LOG.info("For %d demonstrations and %d videos: %s.", data.demonstrations, data.videos, listed)
+    chunk = head.chunk or min(max(round(_CHUNK_SECONDS * (fps or 1e3)), 1), _LONGEST_CHUNK)
     return dataclasses.replace(head, chunk=chunk, **changes)

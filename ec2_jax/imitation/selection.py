@@ -19,7 +19,7 @@ from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 from ec2_jax.imitation.demonstration import Demonstration
-from ec2_jax.imitation.recipes import head_for
+from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.videos import usable_videos
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.model import Instruction, Model
@@ -66,9 +66,20 @@ def select_lessons(
     conditions, chosen, spare, found = _select(sources, choice, model)
     card = Card(modality=modality, demonstrations=len(chosen), head=head, **conditions)
     shown = [each.demonstration for each in chosen]
-    usable = usable_videos([(episode, each.demonstration) for episode, each in found], shown, card, model.backbone)
-    videos = [Lesson(_as_clip(found[place][1].clip, video, card.fps), video) for place, video in usable.items()]
-    head = head_for(head, choice.settled, card.fps, shown, list(usable.values()))
+    usable = usable_videos(
+        [(episode, each.demonstration) for episode, each in found], shown, card, model.backbone
+    )
+    videos = [
+        Lesson(_as_clip(found[place][1].clip, video, card.fps), video) for place, video in usable.items()
+    ]
+    taught = [*shown, *usable.values()]
+    amounts = (
+        len({each.task for each in taught}),
+        len(shown),
+        len(videos),
+        sum(len(d.features) for d in taught),
+    )
+    head = head_for(head, choice.settled, card.fps, Amounts(*amounts))
     return Lessons(dataclasses.replace(card, head=head), chosen, spare, videos)
 
 
@@ -94,7 +105,7 @@ def default_instructions(model: Model, lessons: Lessons, modality: Modality) -> 
 def _select(
     sources: Sequence[Dataset], choice: Choice, model: Model
 ) -> tuple[dict[str, Any], list[Lesson], list[Lesson], list[tuple[Episode, Lesson]]]:
-    """The first `demonstrations.count` episodes of each task, some held-out ones, and those with no actions."""
+    """The first `demonstrations.count` episodes of each task, some held-out ones, and the videos."""
     counts: collections.Counter[str] = collections.Counter()
     first: tuple[str, dict[str, Any]] | None = None
     chosen: list[Lesson] = []

@@ -36,7 +36,9 @@ def usable_videos(
         if fault := _fault(episode, video, card, named):
             faults[fault].append(episode.id)
         elif likeness(_look(backbone, video), references) < _LEAST_LIKENESS:
-            faults["they show another scene or viewpoint. Film them with the robot's camera"].append(episode.id)
+            faults["they show another scene or viewpoint. Film them with the robot's camera"].append(
+                episode.id
+            )
         else:
             # Actions for each frame. Where a rate is unknown, the two are taken to be the same.
             kept[place] = video, card.fps / episode.fps if card.fps and episode.fps else 1.0
@@ -48,9 +50,12 @@ def usable_videos(
 
 def _fault(episode: Episode, video: Demonstration, card: Card, named: bool) -> str:
     shapes = [episode.view(camera).frame(0).shape for camera in episode.cameras]
-    aspects = [np.array([height / width for height, width, _ in each]) for each in (shapes, card.cameras.values())]
+    aspects = [
+        np.array([height / width for height, width, _ in each]) for each in (shapes, card.cameras.values())
+    ]
     faults = {
-        "they have no sentence to say their task. Prepare them with reader.sentence": named and not video.task,
+        "they have no sentence to say their task. Prepare them with reader.sentence": named
+        and not video.task,
         f"they have other cameras than {', '.join(card.cameras)}, or frames of another shape": (
             (len(shapes) > 1 and episode.cameras != list(card.cameras))
             or len(shapes) != len(card.cameras)

@@ -8,6 +8,7 @@ from typing import Any
 
 import filelock
 
+from ec2_jax import mt50
 from ec2_jax.analysis import sections
 from ec2_jax.commands import JOINT_TASKS, SweepConfig
 from ec2_jax.envs.tasks import is_gymnasium
@@ -96,10 +97,16 @@ class _Sweep:
             policy = fit_head(config.imitation, model, fit, lessons, online_scoring(config))
             setup = own_setup(policy, cell.task, self._config.environment)
             return {"record": score(policy, setup, config.scoring).record(), **online_successes(fit)}
-        lessons = following.without_unseen_sentences(lessons)
+        if cell.task != mt50.NAME:
+            lessons = following.without_unseen_sentences(lessons)
         with self._lock(name := grid.name_of(cell[:-1])):  # Both kinds of instruction take the same one.
             model = adapt(config.imitation, model, lessons, self._folder / "models" / name)
         policy = fit_head(config.imitation, model, fit, lessons, online_scoring(config))
+        if cell.task == mt50.NAME:
+            records = (
+                score(policy, own_setup(policy, task), config.scoring).record() for task in config.tasks
+            )
+            return {"trials": [{"trial": cell.instruction, **record} for record in records]}
         return {"trials": list(following.trials(config.scoring, policy, lessons))}
 
     def _model(self, cell: Cell) -> Model:

@@ -32,6 +32,8 @@ def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
         # Recorded demonstrations have clean signals, which give the same head either way.
         if version < 5 and content.get("command") == "few_shot" and config.get("data"):
             head |= _RAW_SIGNALS
-        fit = _before(_FIT_BEFORE, version)
+        fit: dict[str, Any] = _before(_FIT_BEFORE, version)
+        if version < 6 and content.get("command") == "few_shot" and config.get("data"):
+            fit |= {"videos": {"labeller": "none"}}  # Episodes without actions were left out.
         return content | {"config": fit | config | {"policy": head | config["policy"]}}
     return content

@@ -9,7 +9,7 @@ from ec2_jax.config import Modality, ScoringConfig
 from ec2_jax.envs.sentences import all_sentences
 from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_setup
-from ec2_jax.imitation.selection import Lessons, default_instructions
+from ec2_jax.imitation.selection import Lesson, Lessons, default_instructions
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Instruction
 
@@ -22,12 +22,14 @@ def unseen_sentences(task: str) -> list[str]:
 
 
 def without_unseen_sentences(lessons: Lessons) -> Lessons:
-    chosen = []
-    for lesson in lessons.chosen:
+    def without(lesson: Lesson) -> Lesson:
         shown, unseen = lesson.demonstration, tuple(unseen_sentences(lesson.demonstration.task))
         kept = [text for text in shown.sentences if not text.endswith(unseen)]
-        chosen.append(lesson._replace(demonstration=dataclasses.replace(shown, sentences=kept)))
-    return lessons._replace(chosen=chosen)
+        return lesson._replace(demonstration=dataclasses.replace(shown, sentences=kept))
+
+    return lessons._replace(
+        chosen=list(map(without, lessons.chosen)), videos=list(map(without, lessons.videos))
+    )
 
 
 def trials(config: ScoringConfig, policy: BatchedPolicy, lessons: Lessons) -> Iterator[dict[str, Any]]:

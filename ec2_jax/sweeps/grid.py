@@ -6,7 +6,7 @@ import itertools
 import urllib.parse
 from typing import Any
 
-from ec2_jax import plugins
+from ec2_jax import mt50, plugins
 from ec2_jax.commands import FewShotConfig, PretrainConfig, SweepConfig, policy_settings
 from ec2_jax.config import Modality, recast
 from ec2_jax.envs.tasks import is_gymnasium
@@ -54,8 +54,9 @@ def fit_settings(config: SweepConfig, cell: Cell) -> FewShotConfig:
     data = (config.demonstrations_from,) if is_gymnasium(cell.task) else ()
     fit = policy_settings(_varied(config, cell.method), cell.task, cell.instruction, data)
     recording = dataclasses.replace(fit.demonstrations, camera=cell.camera, count=cell.demonstrations)
-    # One policy gets the steps that its tasks' own would have had between them.
-    fitting = dataclasses.replace(fit.fitting, steps=max(len(fit.tasks), 1) * fit.fitting.steps)
+    # Where it is compared with its tasks' own policies, it gets the steps that they had between them.
+    policies = 1 if cell.task == mt50.NAME else max(len(fit.tasks), 1)
+    fitting = dataclasses.replace(fit.fitting, steps=policies * fit.fitting.steps)
     return dataclasses.replace(fit, seed=cell.seed, demonstrations=recording, fitting=fitting)
 
 

@@ -5,8 +5,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tabulate
 
+from ec2_jax import mt50
 from ec2_jax.config import SIZES
 from ec2_jax.sweeps.scores import Estimate, Group, Scores, estimate
 
@@ -79,7 +81,10 @@ def build_tables(scores: Scores, joint: Sequence[str], leader: str) -> dict[str,
     tables = {
         "table1": _comparison(apart),
         "table2": _ablations(apart),
-        "following": _following(together),
+        "following": _following(
+            {group: rates for group, rates in together.items() if group.suite != mt50.NAME}
+        ),
+        "mt50": _fifty_tasks({group: rates for group, rates in together.items() if group.suite == mt50.NAME}),
         "gains": _gains(scores, leader),
     }
     return {name: table for name, table in tables.items() if table.rows}
@@ -125,6 +130,32 @@ def _following(scores: Scores) -> Table:
     ]
     header = ["Policy", "Demonstrations", "Fitted on", "Method", *_FOLLOWING.values()]
     return Table("Instruction following: episodes that did the scored task, %", header, rows)
+
+
+def _fifty_tasks(scores: Scores) -> Table:
+    def members(tasks: Sequence[str]) -> np.ndarray:
+        return np.isin(sorted(mt50.ALL), tasks)
+
+    # Each column's weight for each task.
+    tiers = {name: members(tasks) for name, tasks in mt50.TIERS.items()}
+    columns = {
+        "All tasks": members(mt50.ALL),
+        "Mean of the tiers": sum(tier / tier.sum() for tier in tiers.values()),
+        **tiers,
+        "Development ten": members(mt50.DEVELOPMENT),
+        "Held-out ten": members(mt50.HELD_OUT),
+    }
+    rows: list[list[Entry]] = []
+    for group in _in_order(scores):
+        rates = scores[group]
+        entries: list[Entry] = [
+            _UNFINISHED
+            if rates is None
+            else estimate((rates.T * weights / weights[weights > 0].mean()).T[weights > 0])
+            for weights in map(np.asarray, columns.values())
+        ]
+        rows.append([*map(str, group[1:3]), label(group.method), *entries])
+    return Table("MT50: success, %", ["Demonstrations", "Instruction", "Method", *columns], rows)
 
 
 def _gains(scores: Scores, leader: str) -> Table:
