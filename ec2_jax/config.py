@@ -226,6 +226,9 @@ class PolicyConfig:
         return {"head": self.head}
 
 
+_LABELLING = TrainingConfig(learning_rate=5e-3, log_every=50, checkpoint_every=10_000, precision="float32")
+
+
 @settings
 class VideoConfig:
     """Videos without actions. They are labelled, and then imitated with the demonstrations."""
@@ -233,14 +236,9 @@ class VideoConfig:
     # `state` reads the robot's state in each frame, and the actions from the states. `direct` reads the
     # actions from the frames. `none` leaves the videos out.
     labeller: Literal["state", "direct", "none"] = "state"
-    training: TrainingConfig = TrainingConfig(
-        steps=2000,
-        batch_size=64,
-        learning_rate=5e-3,
-        weight_decay=0.02,
-        checkpoint_every=10_000,
-        precision="float32",
-    )
+    # Of the network that reads frames, and of the one that reads actions from states.
+    reading: TrainingConfig = dataclasses.replace(_LABELLING, steps=6000, batch_size=16, weight_decay=0.01)
+    dynamics: TrainingConfig = dataclasses.replace(_LABELLING, steps=2000, batch_size=128, weight_decay=0.05)
     # For recorded tasks.
     count: NonNegativeInt = 0  # Of each task.
     alone_for: tuple[str, ...] = ()  # These tasks get no demonstration.

@@ -21,9 +21,12 @@ class Keypoints(nn.Module):
 
     @nn.compact
     def __call__(
-        self, grid: Grid, prompt: Float[Array, "batch dim"] | None = None
+        self,
+        grid: Grid,
+        prompt: Float[Array, "batch dim"] | None = None,
+        moved: Float[Array, "batch 2"] | None = None,
     ) -> Float[Array, "batch value"]:
-        """With a `prompt`, each task has its own things to look for."""
+        """A `prompt` chooses what to look for. The points are `moved` by so many cells."""
         grid, (batch, cameras, cells, channels) = grid.astype(np.float32), grid.shape
         side = round(cells**0.5)
         places = np.linspace(-_HALF_FRAME, _HALF_FRAME, side, dtype=np.float32)[cell_places(side)]
@@ -37,6 +40,8 @@ class Keypoints(nn.Module):
             )
         attention = jax.nn.softmax(scores)
         parts = [attention @ places]
+        if moved is not None:
+            parts[0] += moved[:, None, None] * 2 * _HALF_FRAME / (side - 1)
         if self.looks:
             values = self.param("values", nn.initializers.normal(0.1), (*kernel.shape, self.looks))
             parts.append(_LOOK_GAIN * jnp.einsum("bvkc,vckd->bvkd", attention @ grid, values))

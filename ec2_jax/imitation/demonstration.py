@@ -23,7 +23,7 @@ class Demonstration:
 
     task: str  # Demonstrations of one task can instruct each other.
     sentences: list[str]
-    films: Sequence[Film]  # The main camera's first. `cut` leaves them whole.
+    films: Sequence[Film]  # The main camera's first.
     features: Float[np.ndarray, "time feature"]
     proprio: Float[np.ndarray, "time proprio"]
     actions: Float[np.ndarray, "step action"]
@@ -39,16 +39,15 @@ class Demonstration:
     def cut(self, frames: slice) -> "Demonstration":
         first, stop, _ = frames.indices(len(self.features))
         actions = self.actions[first * self.stride : stop * self.stride]
-        return dataclasses.replace(self._rows(frames), actions=actions)
+        return dataclasses.replace(self.resampled(np.arange(first, stop), self.stride), actions=actions)
 
     def resampled(self, frames: Int[np.ndarray, "time"], stride: int) -> "Demonstration":
         """Only these frames, in order, which are `stride` actions apart."""
         films = [functools.partial(_picked, film, frames) for film in self.films]
-        return dataclasses.replace(self._rows(frames), films=films, stride=stride)
-
-    def _rows(self, frames: slice | np.ndarray) -> "Demonstration":
-        tables = {name: getattr(self, name) for name in _FRAME_TABLES}
-        return dataclasses.replace(self, **jax.tree.map(lambda table: table[frames], tables))
+        tables = jax.tree.map(
+            lambda table: table[frames], {name: getattr(self, name) for name in _FRAME_TABLES}
+        )
+        return dataclasses.replace(self, films=films, stride=stride, **tables)
 
 
 def _picked(film: Film, frames: np.ndarray) -> Iterator[np.ndarray]:

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int, Key, UInt8
 
 from ec2_jax.heads.base import Loss
 from ec2_jax.heads.keypoints import Keypoints
 
-_KEYPOINTS, _LOOKS, _WIDTH = 8, 8, 128
+SIDE = 128  # Of the frames that are read.
+_CELL = 8
+_KEYPOINTS, _LOOKS, _CHANNELS, _WIDTH = 4, 16, 32, 128
 _MOTION_GAIN = 5.0  # A state changes by about a fifth of its deviation from frame to frame.
 # A video's states are estimates, so the demonstrations' are disturbed: each frame's, and all together.
 _JITTER, _BIAS = 0.08, 0.1
@@ -18,7 +20,8 @@ _TOLD_THE_TASK = 0.7  # The rest of the time it learns what serves a task that h
 
 
 class Glimpses(NamedTuple):
-    grids: Float[Any, "batch frame camera cell channel"]
+    pixels: UInt8[Any, "batch frame camera side side 3"]
+    shifts: Int[Any, "batch 2"]  # Of the crop, in pixels. They are taken out of the keypoints again.
     targets: Float[Any, "batch value"]
 
 
@@ -40,17 +43,30 @@ class Regressor(nn.Module):
 
 
 class FrameReader(nn.Module):
-    """From one frame to the robot's state, or from several straight to its actions."""
+    """From one frame to the robot's state, or from several straight to its actions.
+
+    It reads pixels, because a backbone's features of a hand change with the things beside it.
+    """
 
     outputs: int
 
     @nn.compact
-    def __call__(self, grids: Float[Array, "batch frame camera cell channel"]) -> Float[Array, "batch value"]:
-        points = Keypoints(_KEYPOINTS, _LOOKS)(grids.reshape(-1, *grids.shape[2:]))
-        return Regressor(self.outputs)(_with_motion(points.reshape(*grids.shape[:2], -1)))
+    def __call__(
+        self,
+        pixels: UInt8[Array, "batch frame camera side side 3"],
+        shifts: Int[Array, "batch 2"] | None = None,
+    ) -> Float[Array, "batch value"]:
+        # Convolutions as dense layers over patches: inside a `scan`, a CPU takes far longer over real ones.
+        batch, frames, cameras = pixels.shape[:3]
+        x = _patches(pixels.reshape(-1, *pixels.shape[3:]), _CELL // 2) / 64 - 1.5
+        x = nn.relu(nn.Dense(_CHANNELS)(_patches(nn.relu(nn.Dense(_CHANNELS // 2)(x)), 2)))
+        x += nn.relu(nn.Dense(_CHANNELS)(_with_neighbours(x)))
+        moved = None if shifts is None else jnp.repeat(shifts, frames, axis=0) / _CELL
+        points = Keypoints(_KEYPOINTS, _LOOKS)(x.reshape(batch * frames, cameras, -1, _CHANNELS), moved=moved)
+        return Regressor(self.outputs)(_with_motion(points.reshape(batch, frames, -1)))
 
     def loss(self, batch: Glimpses, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
-        return jnp.abs(self(batch.grids) - batch.targets).mean(), {}
+        return jnp.abs(self(batch.pixels, batch.shifts) - batch.targets).mean(), {}
 
 
 class InverseDynamics(nn.Module):
@@ -74,6 +90,19 @@ class InverseDynamics(nn.Module):
         states = batch.states + _JITTER * jitter + _BIAS * jax.random.normal(keys[2], (size, 1, width))
         tasks = batch.tasks * jax.random.bernoulli(keys[3], _TOLD_THE_TASK, (size,))
         return jnp.abs(self(states, tasks) - batch.actions).mean(), {}
+
+
+def _patches(x: Array, size: int) -> Array:
+    batch, side = len(x), x.shape[1] // size
+    return x.reshape(batch, side, size, side, -1).swapaxes(2, 3).reshape(batch, side, side, -1)
+
+
+def _with_neighbours(x: Float[Array, "batch side side channel"]) -> Array:
+    side, padded = x.shape[1], jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    corners = (1, 1), (0, 1), (2, 1), (1, 0), (1, 2)
+    return jnp.concatenate(
+        [padded[:, top : top + side, left : left + side] for top, left in corners], axis=-1
+    )
 
 
 def _with_motion(frames: Float[Array, "batch frame value"]) -> Float[Array, "batch input"]:
