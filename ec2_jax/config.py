@@ -217,6 +217,10 @@ class PolicyConfig:
     skip_waits: bool = True  # Leaves out the steps in which the robot rests at its start.
     blend: NonNegativeFloat = 0.5  # Adds about this share of the difference between two demonstrations.
     drift: NonNegativeFloat = 1.0  # Displaces the robot by about this many steps' motion, to be undone.
+    # The same for a robot that lags, in the state's deviations. It teaches a head to trust the true state
+    # over labels that were read from videos.
+    slip: NonNegativeFloat = 0.0
+    keypoint_noise: NonNegativeFloat = 0.0  # A frame is 4 wide.
     view_noise: NonNegativeFloat = 1.0  # On the frame and gpt inputs, as a share of their size.
     prompt_noise: NonNegativeFloat = 0.0
     video_noise: NonNegativeFloat = 0.3  # Its mean size, added to whitened instruction videos.

@@ -110,7 +110,7 @@ class Imitation(nn.Module):
 
     def loss(self, batch: Examples, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
         """The batch's inputs are projected already."""
-        context = self._context(batch.inputs, by_batch=self.config.batch_norm)
+        context = self._context(batch.inputs, by_batch=self.config.batch_norm, key=key)
         centre, deviation = self._action_scale(batch.inputs)
         target = (batch.actions - centre) / deviation
         loss, metrics = self.head.loss(context, target, batch.valid, key)
@@ -139,7 +139,7 @@ class Imitation(nn.Module):
             centre += (inputs.proprio @ moments["origin"])[:, None]
         return centre, jnp.sqrt(moments["variance"] + _VARIANCE_FLOOR)
 
-    def _context(self, inputs: Inputs, by_batch: bool) -> Context:
+    def _context(self, inputs: Inputs, by_batch: bool, key: Key[Array, ""] | None = None) -> Context:
         """The inputs are frozen, so their exact statistics stand in for batch norm's running ones."""
         constants, parts = self.variables["constants"], {}
         for name, x in inputs.vectors().items():
@@ -153,5 +153,8 @@ class Imitation(nn.Module):
             parts["keypoints"] = self.keypoints(
                 inputs.grid, parts.get("prompt") if self.config.task_keypoints else None
             )
+            if key is not None and self.config.keypoint_noise:
+                noise = jax.random.normal(jax.random.fold_in(key, 2), parts["keypoints"].shape)
+                parts["keypoints"] += self.config.keypoint_noise * noise
         condition = parts.pop("prompt", None) if self.config.film else None
         return Context(jnp.concatenate(list(parts.values()), axis=-1), condition)

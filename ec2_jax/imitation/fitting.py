@@ -13,7 +13,7 @@ from ec2_jax.heads.imitation import Examples, Imitation
 from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.examples import make_examples
 from ec2_jax.imitation.labelling import label
-from ec2_jax.imitation.resting import with_rests
+from ec2_jax.imitation.resting import speed_gains, with_rests
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Lessons, default_instructions
 from ec2_jax.policy.core import BatchedPolicy
@@ -54,6 +54,7 @@ def fit_head(
         folder=folder,
         description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
         monitor=Monitor(lambda now: monitor.measure(as_policy(now)), monitor.every) if monitor else None,
+        strides=[each.stride for each in taught],
     )
     return as_policy(variables)
 
@@ -73,8 +74,11 @@ def train_head(
     folder: Path,
     description: str,
     monitor: Monitor | None = None,
+    strides: Sequence[int] = (),
 ) -> Variables:
-    sampler = ExampleSampler(with_rests(examples, head.rest), tasks, head)
+    """`strides` are each episode's actions for one example, if they are not 1."""
+    speeds = speed_gains(examples, strides or [1] * len(examples)) if head.slip else ()
+    sampler = ExampleSampler(with_rests(examples, head.rest), tasks, head, speeds)
     fitting = dataclasses.replace(config.fitting, steps=config.fitting.steps * head.steps_factor)
     if head.keypoints:  # A dispatch holds all its batches, and grids are large.
         fitting = dataclasses.replace(fitting, log_every=min(fitting.log_every, _DISPATCH_OF_GRIDS))

@@ -12,7 +12,7 @@ _CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
 _FRAMES_PER_FACTOR = 10_000
 # Many demonstrations can teach a head to see for itself.
 _AMPLE = {"head": "flow", "hidden": (384,) * 3, "keypoints": 32, "relative": True, "steps_factor": 4}
-# So can many videos. They show the variety that blending and drifting would have to invent.
+# So can many videos. They show the variety that blending would have to invent.
 FOR_VIDEOS = {
     "hidden": (256,) * 3,
     "keypoints": 16,
@@ -23,6 +23,8 @@ FOR_VIDEOS = {
     "layout_scale": 0.0,
     "blend": 0.0,
     "drift": 0.0,
+    "slip": 0.2,
+    "keypoint_noise": 0.06,
 }
 FOR_SEVERAL_TASKS = {"film": True, "task_keypoints": True, "most_choices": 64}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from ec2_jax.heads.imitation import Examples
 from ec2_jax.imitation.sampling import correlation
@@ -38,14 +38,22 @@ def with_rests(demonstrations: Sequence[Examples], share: float) -> list[Example
 
 def speed_columns(demonstrations: Sequence[Examples]) -> Bool[np.ndarray, "action"]:
     """The actions that set the speed of the state's value of the same index. A grip or a target does not."""
-    sent = np.concatenate([_sums(each.actions[:, 0]) for each in demonstrations])
+    return speed_gains(demonstrations, [1] * len(demonstrations)) > 0
+
+
+def speed_gains(demonstrations: Sequence[Examples], strides: Sequence[int]) -> Float[np.ndarray, "action"]:
+    """How much of each such action moves its value by 1 in the end, and 0 for the other actions."""
+    sent = np.concatenate(
+        [n * _sums(each.actions[:, 0]) for each, n in zip(demonstrations, strides, strict=True)]
+    )
     states = [each.inputs.proprio for each in demonstrations]
     moves = np.concatenate([each[_WINDOW:] - each[:-_WINDOW] for each in states])
     places = np.concatenate([each[_WINDOW:] for each in states])
-    speeds = np.zeros(sent.shape[1], bool)
+    gains = np.zeros(sent.shape[1], np.float32)
     for index, (action, move, place) in enumerate(zip(sent.T, moves.T, places.T, strict=False)):
-        speeds[index] = correlation(action, move) > max(_LEAST_CORRELATION, correlation(action, place))
-    return speeds
+        if correlation(action, move) > max(_LEAST_CORRELATION, correlation(action, place)):
+            gains[index] = action.std() / move.std()
+    return gains
 
 
 def _sums(actions: np.ndarray) -> np.ndarray:

@@ -18,7 +18,10 @@ _CLOSE = 0.6  # In the action's deviations.
 
 
 class ExampleSampler:
-    def __init__(self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig) -> None:
+    def __init__(
+        self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig, speeds: Any = ()
+    ) -> None:
+        """`speeds` are the actions' gains for `policy.slip`."""
         examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
         # What the head leaves out is not copied into every batch.
         unused = {
@@ -51,6 +54,7 @@ class ExampleSampler:
         )
         self._gains = steering_gains(demonstrations) if head.drift and inputs.proprio.size else np.zeros(0)
         self._steered = np.flatnonzero(self._gains)
+        self._speeds = np.asarray(speeds, np.float32)
         self._noises = [
             *(head.view_noise * self._deviation(name) for name in ("frame", "gpt")),
             head.prompt_noise,
@@ -76,12 +80,22 @@ class ExampleSampler:
             slips = sizes * deviations * rng.standard_normal((size, len(steered)), np.float32)
             proprio[:, steered] += slips / self._gains[steered]
             actions[..., steered] -= slips[:, None] / head.chunk
+        if head.slip and proprio.size:
+            self._slip(rng, proprio, actions)
         for x, noise in zip((frame, gpt, prompt), self._noises, strict=True):
             if noise:
                 x += noise * rng.standard_normal(x.shape, np.float32)
         actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
         inputs = Inputs(frame, gpt, prompt, proprio, layout, None if grid is None else grid[rows])
         return Examples(inputs, actions, self.examples.valid[rows])
+
+    def _slip(self, rng: np.random.Generator, proprio: np.ndarray, actions: np.ndarray) -> None:
+        """Moves the state and not the frame. A speed then has to bring it back, and a target stays."""
+        deviations, speeds = np.sqrt(self.statistics["proprio"]["variance"]), np.flatnonzero(self._speeds)
+        sizes = self._head.slip * rng.random((len(proprio), 1), np.float32)
+        slips = sizes * deviations * rng.standard_normal(proprio.shape, np.float32)
+        proprio += slips
+        actions[..., speeds] -= (slips[:, speeds] * self._speeds[speeds])[:, None] / self._head.chunk
 
     def _deviation(self, name: str) -> float:
         return float(np.sqrt(self.statistics[name]["variance"].mean())) if name in self.statistics else 0.0

@@ -1,0 +1,168 @@
+"""Videos without actions, from a user's dataset or a recording to a policy."""
+
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+
+import ec2_jax
+from ec2_jax import mt50
+from ec2_jax.config import DemonstrationConfig, ImitationConfig, PolicyConfig, VideoConfig
+from ec2_jax.data.episodes import Episode, encode_png
+from ec2_jax.data.rlds import Dataset, write_dataset
+from ec2_jax.envs import recording
+from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
+from ec2_jax.imitation import fitting
+from ec2_jax.imitation.labelling import label
+from ec2_jax.imitation.resting import speed_gains
+from ec2_jax.imitation.sampling import ExampleSampler
+from ec2_jax.imitation.selection import Choice, select_lessons
+from ec2_jax.sweeps.scores import Group
+from ec2_jax.sweeps.tables import build_tables
+from tests.support import ROOT, assert_same_trees, run_here
+
+MODEL = ROOT / "tests/data/version1/policy/model"
+FLOOR = np.random.default_rng(0).integers(0, 120, (8, 8, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+
+
+def wander(index, sentence="wander", length=40, floor=FLOOR):
+    """A white square, whose action is its speed."""
+    rng = np.random.default_rng(index)
+    places = 13 + 12 * np.sin(
+        rng.uniform(0.1, 0.3, 2) * np.arange(length + 1)[:, None] + rng.uniform(0, 7, 2)
+    )
+    cover = (3.5 - np.abs(np.arange(32) - places[:-1, :, None] - 2.5)).clip(0, 1)
+    frames = floor + (255 - floor) * (cover[:, 0, :, None] * cover[:, 1, None])[..., None]
+    images = [encode_png(frame) for frame in frames.astype(np.uint8)]
+    actions, proprio = np.float32(np.diff(places, axis=0)), np.float32(places[:-1])
+    return Episode(f"wander-{index}", 20.0, images, [sentence] * bool(sentence), actions, proprio)
+
+
+def filmed(episode, every=1, **changes):
+    images, fps = episode.images[::every], episode.fps / every
+    return dataclasses.replace(
+        episode, **{"images": images, "fps": fps, "actions": None, "proprio": None} | changes
+    )
+
+
+def lessons_of(folder, *groups, **choice):
+    for number, episodes in enumerate(groups):
+        write_dataset(folder / str(number), episodes)
+    sources = [Dataset(folder / str(number)) for number in range(len(groups))]
+    head = PolicyConfig(match_sentences=False)
+    return select_lessons(
+        sources, ec2_jax.load_model(MODEL), head, "text", Choice(10, (), ["data"], **choice)
+    )
+
+
+@pytest.mark.slow
+def test_videos_at_half_the_rate_get_their_true_states_and_actions(tmp_path):
+    hidden = [wander(index) for index in (20, 21)]
+    lessons = lessons_of(tmp_path, list(map(wander, range(8))), [filmed(each, 2) for each in hidden])
+    videos = VideoConfig()
+    videos = dataclasses.replace(
+        videos,
+        reading=dataclasses.replace(videos.reading, steps=400, batch_size=8),
+        dynamics=dataclasses.replace(videos.dynamics, steps=400),
+    )
+    shown, unlabelled = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))
+    labelled = label(ImitationConfig(videos=videos), tmp_path / "fit", shown, unlabelled)
+    for video, truth in zip(labelled, hidden, strict=True):
+        assert np.abs(video.proprio - truth.proprio[::2]).mean() < 0.15 * truth.proprio.std()
+        assert np.abs(video.actions - truth.actions).mean() < 0.3 * truth.actions.std()
+
+
+def test_a_video_s_own_state_never_reaches_training(tmp_path, monkeypatch):
+    given = []
+
+    def stop(config, folder, demonstrations, videos):
+        given.append([(each.proprio, each.actions, each.features) for each in videos])
+        raise StopIteration
+
+    monkeypatch.setattr(fitting, "label", stop)
+    for name, proprio in (("bare", None), ("stated", wander(5).proprio)):
+        lessons = lessons_of(tmp_path / name, [wander(0)], [filmed(wander(5), proprio=proprio)])
+        with pytest.raises(StopIteration):
+            fitting.fit_head(ImitationConfig(), ec2_jax.load_model(MODEL), tmp_path, lessons)
+    assert_same_trees(*given)
+    assert given[0][0][0].size == given[0][0][1].size == 0
+
+
+@pytest.mark.slow
+def test_recorded_videos_are_further_episodes_with_frames_alone():
+    config = DemonstrationConfig(count=2, image_size=32)
+    first, second = recording.demonstrations("drawer-open", config, 0, 1)
+    (video,) = recording.videos("drawer-open", config, 0, 1, range(1, 2))
+    assert (video.actions, video.proprio, video.fps) == (None, None, 20)
+    assert np.array_equal(video.frames, second.frames[::4]) and (video.frame(0) != first.frame(0)).any()
+
+
+def test_videos_that_cannot_be_labelled_are_left_out_and_named(tmp_path, caplog):
+    wide = [encode_png(np.hstack([frame, frame])) for frame in wander(4).frames]
+    unusable = {
+        "another scene": filmed(wander(1, floor=FLOOR[::-1, ::-1])),
+        "no sentence": filmed(wander(2, sentence="")),
+        "under 2 frames a second": filmed(wander(3), 20),
+        "another shape": filmed(wander(4), images=wide),
+    }
+    usable = [filmed(wander(5), 2), filmed(wander(6, "roam"), fps=30.0)]
+    with caplog.at_level(logging.WARNING, "ec2_jax"):
+        lessons = lessons_of(tmp_path, [wander(0)], *([each] for each in (*unusable.values(), *usable)))
+    for fault, episode in unusable.items():
+        assert any(fault in line and episode.id in line for line in caplog.messages)
+    assert lessons.tasks == ["wander", "roam"] and lessons.card.head.task_keypoints
+    slow, fast = (each.demonstration for each in lessons.videos)
+    assert slow.stride == fast.stride == 2
+    assert np.array_equal(list(fast.films[0]()), usable[1].frames[::3])
+
+    without = lessons_of(tmp_path / "without", [wander(0)], usable, videos=False)
+    assert not without.videos and not without.card.head.keypoints
+
+
+def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
+    episodes = []
+    for index, stride in enumerate((1, 2, 2)):
+        shown, steps = wander(index), np.arange(0, 40, stride)
+        nothing = np.zeros((len(steps), 1, 0), np.float32)
+        inputs = Inputs(nothing[:, 0], nothing, nothing, shown.proprio[steps], nothing[:, 0])
+        episodes.append(Examples(inputs, *chunks_at(5 * shown.actions, steps, 4)))
+    speeds = speed_gains(episodes, (1, 2, 2))
+    np.testing.assert_allclose(speeds, 5, rtol=0.05)
+
+    def ends(slip):
+        head = PolicyConfig(chunk=4, slip=slip, blend=0, drift=0)
+        batch = ExampleSampler(episodes, "aaa", head, speeds).sample(np.random.default_rng(0), 200)
+        return batch.inputs.proprio, batch.inputs.proprio + batch.actions.sum(1) / 5
+
+    starts, finishes = np.abs(np.subtract(ends(0.2), ends(0))).mean((1, 2))
+    assert finishes < 0.2 * starts
+
+
+@pytest.mark.slow
+def test_few_shot_learns_a_task_that_has_only_videos(tmp_path):
+    write_dataset(tmp_path / "shown", list(map(wander, range(3))))
+    write_dataset(tmp_path / "filmed", [filmed(wander(index, "roam"), 2) for index in (4, 5)])
+    data = "--data", tmp_path / "shown", "--data", tmp_path / "filmed"
+    quick = (
+        "--config.fitting.steps=25",
+        "--config.videos.reading.steps=50",
+        "--config.videos.dynamics.steps=50",
+    )
+    run_here("few_shot", tmp_path / "run", "--model", MODEL, *data, *quick)
+    policy, chunks = ec2_jax.load_policy(tmp_path / "run/policy"), []
+    assert list(policy.batched.instructions) == ["wander", "roam"]
+    for sentence in ("wander", "roam"):
+        policy.reset(text=sentence)
+        chunks.append(policy.infer(wander(9).frame(0), wander(9).proprio[0]))
+    assert not np.array_equal(*chunks)
+
+
+def test_mt50_is_reported_by_task_by_tier_and_apart():
+    assert [len(each) for each in mt50.TIERS.values()] == [28, 11, 6, 5]
+    assert len({*mt50.DEVELOPMENT, *mt50.HELD_OUT} & {*mt50.ALL}) == 20
+    rates = np.isin(sorted(mt50.ALL), mt50.TIERS["Easy"])[:, None] * 1.0
+    header, row = build_tables({Group("mt50", 1, "text", "ec2"): rates}, ["mt50"], "ec2")["mt50"].as_text()
+    figures = dict(zip(header, row, strict=True))
+    names = "All tasks", "Mean of the tiers", "Easy", "Hard", "Held-out ten"
+    assert [figures[name] for name in names] == ["56.0", "25.0", "100.0", "0.0", "60.0"]
