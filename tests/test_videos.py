@@ -47,6 +47,7 @@ def filmed(episode, every=1, **changes):
 
 
 def lessons_of(folder, *groups, **choice):
+    folder.mkdir(exist_ok=True)
     for number, episodes in enumerate(groups):
         write_dataset(folder / str(number), episodes)
     sources = [Dataset(folder / str(number)) for number in range(len(groups))]
@@ -132,7 +133,7 @@ def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
 
     def ends(slip):
         head = PolicyConfig(chunk=4, slip=slip, blend=0, drift=0)
-        batch = ExampleSampler(episodes, "aaa", head, speeds).sample(np.random.default_rng(0), 200)
+        batch = ExampleSampler(episodes, ["wander"] * 3, head, speeds).sample(np.random.default_rng(0), 200)
         return batch.inputs.proprio, batch.inputs.proprio + batch.actions.sum(1) / 5
 
     starts, finishes = np.abs(np.subtract(ends(0.2), ends(0))).mean((1, 2))

@@ -17,6 +17,7 @@ from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.examples import make_examples
 from ec2_jax.imitation.fitting import train_head
 from ec2_jax.imitation.folds import Fold, folds
+from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.paths import Actor, StateModel
 from ec2_jax.imitation.selection import Lessons
 from ec2_jax.methods.controls import ProprioAlone
@@ -59,9 +60,13 @@ class _Trial:
         self.clips, shown = zip(*everything, strict=True)
         rest = lessons._replace(chosen=[everything[index] for index in fold.fitted])
         model = adapt(config, model, rest, folder / "adaptation")
-        _, self._examples = make_examples(model, lessons.card, shown, fold.fitted, config.seed)
+        videos = [each.demonstration for each in lessons.videos]
+        labelling = functools.partial(label, config, folder / "labellers")
+        _, self._examples = make_examples(
+            model, lessons.card, shown, fold.fitted, config.seed, videos, labelling
+        )
         self._fitted = [self._examples[index] for index in fold.fitted]
-        self._tasks = [shown[index].task for index in fold.fitted]
+        self._taught = [*(shown[index] for index in fold.fitted), *videos]
         self._act, self._variables = self._fit("policy", lessons.card.head)
 
     def action_errors(self) -> list[Outcome]:
@@ -108,10 +113,11 @@ class _Trial:
         variables = train_head(
             self._config,
             head,
-            self._fitted,
-            self._tasks,
+            [*self._fitted, *self._examples[len(self.clips) :]],
+            [each.task for each in self._taught],
             folder=self._folder / name,
             description=f"Fitting without the held-out episodes ({name})",
+            strides=[each.stride for each in self._taught],
         )
         module = Imitation(head, self._card.action_size)
         return functools.partial(call, module, "act", jax.device_put(variables)), variables

@@ -16,7 +16,7 @@ _LOG = logging.getLogger(__name__)
 _RATE = 20  # Frames a second. Between closer ones a robot's motion is lost in the errors.
 _LEAST_RATE = 2
 _ASPECT_TOLERANCE = 0.03
-_LEAST_LIKENESS = 0.7
+_LEAST_LIKENESS = 0.33  # The simulators give 0.4 to 1 with one camera, and under 0.2 across two.
 _MOST_REFERENCES = 64
 
 
@@ -68,16 +68,18 @@ def _fault(episode: Episode, video: Demonstration, card: Card, named: bool) -> s
 
 
 def _look(backbone: Encoder, shown: Demonstration) -> np.ndarray:
-    """The first frame's cells, each as a unit vector about the frame's mean."""
+    """The first frame's grid of features."""
     grid = np.asarray(backbone.tracking_grids(next(iter(shown.films[0]())), backbone.config.image_size)[-1])
-    cells = grid.reshape(-1, grid.shape[-1])
-    cells = cells - cells.mean(0) * (len(cells) > 1)
-    return cells / np.maximum(np.linalg.norm(cells, axis=1, keepdims=True), 1e-9)
+    return grid.reshape(-1, grid.shape[-1])
 
 
 def likeness(cells: np.ndarray, references: np.ndarray) -> float:
     """Other objects change a few cells. Another camera, which would void the labels, changes most."""
-    return float(np.median((references * cells).sum(-1).max(0)))
+    centre = references.mean((0, 1)) * (len(cells) > 1)
+    ours, theirs = (
+        x / (np.linalg.norm(x, axis=-1, keepdims=True) + 1e-9) for x in (cells - centre, references - centre)
+    )
+    return float(np.quantile((ours * theirs).sum(-1).max(0), 0.75))
 
 
 def _at_stride(video: Demonstration, steps_per_frame: float, stride: int) -> Demonstration:

@@ -54,10 +54,11 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
         words = (rule_in_words(*rule, config.evaluation.perturbation) for rule in rules)
         protocols = [f"{each} Engine {config.online_engine}." for each in words]
     add_scores(destination, _scores({**summary, **held_out.summary}, protocols))
+    filmed = f" and {len(lessons.videos)} videos without actions" * bool(lessons.videos)
     text = (
-        f"Fitted on {policy.card.demonstrations} demonstrations of {', '.join(policy.instructions)}, "
+        f"Fitted on {policy.card.demonstrations} demonstrations{filmed} of {', '.join(policy.instructions)}, "
         f"instructed by {policy.card.modality}. "
-        "The action error is on those demonstrations, in standard deviations."
+        "The action error is on those episodes, in standard deviations."
     )
     table = [
         ("Figure", "Value"),
@@ -78,6 +79,8 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
 def _scores(summary: dict[str, float], protocols: list[str]) -> dict[str, str]:
     meanings = {
         "action_error": "Action error on its own demonstrations, in standard deviations",
+        "held_out_path_error_policy": "Held-out path error, in standard deviations of the state",
+        "held_out_uses_camera": "Whether the held-out check found that it uses the camera (1) or not (0)",
         **{f"held_out_error_{name}": f"Held-out action error. {label}" for name, label in LABELS.items()},
         "success_final": " ".join(["Success rate in simulation.", *protocols]),
     }
