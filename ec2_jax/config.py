@@ -241,8 +241,8 @@ class VideoConfig:
     # actions from the frames. `none` leaves the videos out.
     labeller: Literal["state", "direct", "none"] = "state"
     # Of the network that reads frames, and of the one that reads actions from states.
-    reading: TrainingConfig = dataclasses.replace(_LABELLING, steps=6000, batch_size=16, weight_decay=0.01)
-    dynamics: TrainingConfig = dataclasses.replace(_LABELLING, steps=2000, batch_size=128, weight_decay=0.05)
+    reading: TrainingConfig = dataclasses.replace(_LABELLING, steps=10_000, batch_size=16, weight_decay=0.01)
+    dynamics: TrainingConfig = dataclasses.replace(_LABELLING, steps=4000, batch_size=128, weight_decay=0.05)
     # For recorded tasks.
     count: NonNegativeInt = 0  # Of each task.
     alone_for: tuple[str, ...] = ()  # These tasks get no demonstration.

@@ -136,9 +136,10 @@ _MT50 = {
     "counts": (1,),
     "seeds": (0, 1, 2),
     "videos.count": 49,
-    "corpus.clips_per_task": 20,
+    "corpus.cameras": CAMERAS,
+    "corpus.clips_per_task": 24,
     "training.steps": 800,
-    "adaptation.steps": 1000,
+    "adaptation.steps": 600,
     "adaptation.batch_size": 64,
     "evaluation.episodes": 10,
     # What the videos would choose, spelt out so that a control without them has the same head and budget.

@@ -15,8 +15,8 @@ _CELL = 8
 _KEYPOINTS, _LOOKS, _CHANNELS, _WIDTH = 4, 16, 32, 128
 _MOTION_GAIN = 5.0  # A state changes by about a fifth of its deviation from frame to frame.
 # A video's states are estimates, so the demonstrations' are disturbed: each frame's, and all together.
-_JITTER, _BIAS = 0.08, 0.1
-_TOLD_THE_TASK = 0.7  # The rest of the time it learns what serves a task that has no demonstration.
+_JITTER, _BIAS = 0.04, 0.3
+_TOLD_THE_TASK = 0.8  # The rest of the time it learns what serves a task that has no demonstration.
 
 
 class Glimpses(NamedTuple):

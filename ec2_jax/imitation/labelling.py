@@ -24,7 +24,7 @@ Table = Float[np.ndarray, "time value"]
 Labeller = Callable[[Demonstration], Sequence[Table]]  # A video's states, and its actions by frame.
 
 # The frames that are read for the actions after frame 0.
-_OWN_FRAME, _STATE_WINDOW, _DIRECT_WINDOW = np.arange(1), np.arange(-3, 5), np.arange(-1, 3)
+_OWN_FRAME, _STATE_WINDOW, _DIRECT_WINDOW = np.arange(1), np.arange(-4, 6), np.arange(-1, 3)
 _MOST_SHIFT = 6  # In pixels.
 _MOST_FRAMES = 20_000  # Of demonstrations, whose pixels are held in memory: 1 GiB for each camera.
 _BLOCK = 8

@@ -24,7 +24,7 @@ FOR_VIDEOS = {
     "blend": 0.0,
     "drift": 0.0,
     "slip": 0.2,
-    "keypoint_noise": 0.06,
+    "keypoint_noise": 0.03,
 }
 FOR_SEVERAL_TASKS = {"film": True, "task_keypoints": True, "most_choices": 64}
 
