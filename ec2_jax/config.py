@@ -240,7 +240,8 @@ class VideoConfig:
     # `state` reads the robot's state in each frame, and the actions from the states. `direct` reads the
     # actions from the frames. `none` leaves the videos out.
     labeller: Literal["state", "direct", "none"] = "state"
-    # Of the network that reads frames, and of the one that reads actions from states.
+    # Of the network that reads frames, and of the one that reads actions from states. From few
+    # demonstrations they take fewer steps.
     reading: TrainingConfig = dataclasses.replace(_LABELLING, steps=10_000, batch_size=16, weight_decay=0.01)
     dynamics: TrainingConfig = dataclasses.replace(_LABELLING, steps=4000, batch_size=128, weight_decay=0.05)
     # For recorded tasks.

@@ -27,6 +27,7 @@ Labeller = Callable[[Demonstration], Sequence[Table]]  # A video's states, and i
 _OWN_FRAME, _STATE_WINDOW, _DIRECT_WINDOW = np.arange(1), np.arange(-4, 6), np.arange(-1, 3)
 _MOST_SHIFT = 6  # In pixels.
 _MOST_FRAMES = 20_000  # Of demonstrations, whose pixels are held in memory: 1 GiB for each camera.
+_LEAST_STEPS, _STEPS_PER_FRAME = 2000, 4  # Few frames are soon learnt.
 _BLOCK = 8
 
 
@@ -132,6 +133,8 @@ class _Teacher:
     def _trained(
         self, module: nn.Module, name: str, sample: Callable[..., Any], training: TrainingConfig
     ) -> Callable[..., Table]:
+        steps = min(training.steps, max(_LEAST_STEPS, _STEPS_PER_FRAME * len(self._states)))
+        training = dataclasses.replace(training, steps=steps)
         description, seed = f"Learning to read {name} from videos", self._config.seed
         variables = train(
             module, sample, training, seed=seed, folder=self._folder / name, description=description
