@@ -1,4 +1,4 @@
-"""Default policies from ten demonstrations, under each perturbation. Prints docs/simulation.md's table."""
+"""Default policies from ten demonstrations, under each perturbation. Prints docs/results.md's table."""
 
 import dataclasses
 import itertools

@@ -34,6 +34,8 @@ MEANINGS = {
     "instruction": "How the policy will be told its task: text or video.",
     "demonstrations.count": "Demonstrations per task. From a dataset, the first ones are taken.",
     "demonstrations.camera": "The camera that records simulated demonstrations: left, right or top.",
+    "videos.count": "Simulated videos without actions to record of each task. Those of --data are all used.",
+    "videos.labeller": "How videos get their actions: state, direct, or none to leave them out.",
     "policy.head": "regression, flow or your own module:Class. With many demonstrations, flow is chosen.",
     "policy.chunk": "Actions predicted per inference. 0 chooses by the control rate.",
     "policy.track": "Track objects at every inference. If false, they are located in the first frame only.",
@@ -100,8 +102,9 @@ USAGES = {
     ),
     "few_shot": Usage(
         "--model runs/demo/model --config.tasks=hammer --workdir runs/hammer",
-        "tasks instruction demonstrations.count demonstrations.camera policy.head policy.chunk policy.track "
-        "fitting.steps fitting.batch_size fitting.learning_rate adapt seed",
+        "tasks instruction demonstrations.count demonstrations.camera videos.count videos.labeller "
+        "policy.head policy.chunk policy.track fitting.steps fitting.batch_size fitting.learning_rate "
+        "adapt seed",
         {"tasks": "The tasks that the one policy learns. Unset: all those of --data, or else drawer-open."},
     ),
     "evaluate": Usage(
@@ -125,8 +128,10 @@ USAGES = {
     "sweep": Usage(
         "--config.methods=ec2,r3m --config.counts=10,25 --dry-run",
         "methods tasks counts instructions cameras seeds training.steps fitting.steps evaluation.episodes "
-        "evaluation.perturbation workers",
-        {"tasks": "Task names, metaworld, kitchen, kitchen-together, faucet-together or Gymnasium ids."},
+        "evaluation.perturbation videos.count workers",
+        {
+            "tasks": "Task names, metaworld, kitchen, kitchen-together, faucet-together, mt50 or Gymnasium ids."
+        },
     ),
     "lcil": Usage(
         "--config lcil:paper --workdir runs/lcil-paper",

@@ -16,12 +16,13 @@ class _Episode(NamedTuple):
     steps: int  # Typically, before it ends.
     step: float
     frame: float  # Drawing one of 128 px.
+    video_stride: int
 
 
 # Seconds on one core of an AMD EPYC (Zen 3), with the default backbone and head.
-_EPISODES = {"metaworld": _Episode(110, 0.0012, 0.002), "kitchen": _Episode(50, 0.003, 0.007)}
+_EPISODES = {"metaworld": _Episode(110, 0.0012, 0.002, 4), "kitchen": _Episode(50, 0.003, 0.007, 1)}
 _FEATURES = 0.006
-_HEAD_STEP = 0.001
+_HEAD_STEP, _KEYPOINT_STEP, _READER_STEP = 0.001, 0.015, 0.014
 _CELL = 3.0  # Its landmarks, instructions and examples.
 _PER_WEIGHT_AND_CLIP = 4e-9  # Of a pre-training step.
 _CLIP_FRAMES = 13
@@ -48,13 +49,23 @@ def describe_cost(config: SweepConfig, cells: Sequence[Cell], folder: Path) -> s
         for task in fit.tasks:
             recording = max(config.counts) * episode.steps * (episode.step + look)
             shared[cell.seed, task, cell.camera, model.backbone] = recording
+        if fit.videos.count and fit.videos.labeller != "none":
+            filming = (
+                fit.videos.count
+                * len(fit.tasks)
+                * episode.steps
+                * (episode.step + look / episode.video_stride)
+            )
+            shared[cell.seed, cell.task, cell.camera, "videos"] = filming
+            own += filming / 2 + fit.videos.reading.steps * _READER_STEP
         scorings = 1 + (fit.fitting.steps // fit.evaluate_every if fit.evaluate_every else 0)
         if cell.task in JOINT_TASKS:
             shared[cell[:-1]] = 2 * (trains and fit.adapt) * _training(model.model, fit.adaptation)
             scorings += 1
         horizon, rule = suite.protocol(fit.evaluation)
         steps = fit.evaluation.episodes * len(fit.tasks) * (horizon if rule == "last" else episode.steps)
-        own += fit.fitting.steps * _HEAD_STEP + scorings * steps * (
+        head_step = _KEYPOINT_STEP if fit.policy.keypoints or fit.videos.count else _HEAD_STEP
+        own += fit.fitting.steps * fit.policy.steps_factor * head_step + scorings * steps * (
             episode.step + look / (fit.policy.chunk or 6)
         )
     hours = (own + sum(shared.values())) / 3600
