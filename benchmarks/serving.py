@@ -1,4 +1,4 @@
-"""A served policy's latency beside `infer`'s, and eight clients at once. Prints docs/performance.md's tables."""
+"""A served policy's latency beside `infer`'s, and eight clients at once, for docs/performance.md."""
 
 import contextlib
 import dataclasses

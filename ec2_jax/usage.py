@@ -129,9 +129,7 @@ USAGES = {
         "--config.methods=ec2,r3m --config.counts=10,25 --dry-run",
         "methods tasks counts instructions cameras seeds training.steps fitting.steps evaluation.episodes "
         "evaluation.perturbation videos.count workers",
-        {
-            "tasks": "Task names, metaworld, kitchen, kitchen-together, faucet-together, mt50 or Gymnasium ids."
-        },
+        {"tasks": "Task names, metaworld, kitchen, kitchen-together, faucet-together, mt50, Gymnasium ids."},
     ),
     "lcil": Usage(
         "--config lcil:paper --workdir runs/lcil-paper",

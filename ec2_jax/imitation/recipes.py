@@ -10,6 +10,7 @@ from ec2_jax.config import PolicyConfig
 _LOG = logging.getLogger(__name__)
 _CHUNK_SECONDS, _LONGEST_CHUNK = 0.4, 8
 _FRAMES_PER_FACTOR = 10_000
+_FEW = 5
 # Many demonstrations can teach a head to see for itself.
 _AMPLE = {"head": "flow", "hidden": (384,) * 3, "keypoints": 32, "relative": True, "steps_factor": 4}
 # So can many videos. They show the variety that blending would have to invent.
@@ -38,10 +39,13 @@ class Amounts(NamedTuple):
 
 def head_for(head: PolicyConfig, settled: Collection[str], fps: float | None, data: Amounts) -> PolicyConfig:
     wanted: dict[str, Any] = {}
-    if data.videos:
+    is_ample = 0 < head.ample_from <= (data.demonstrations + data.videos) / data.tasks
+    # The tracker serves one scene, and a few tasks that each have enough demonstrations.
+    trackable = data.tasks == 1 or (data.tasks <= _FEW and data.demonstrations >= _FEW * data.tasks)
+    if data.videos and (is_ample or not trackable):
         wanted |= FOR_VIDEOS | (FOR_SEVERAL_TASKS if data.tasks > 1 else {})
         wanted["steps_factor"] = -(-data.frames // _FRAMES_PER_FACTOR)
-    if 0 < head.ample_from <= (data.demonstrations + data.videos) / data.tasks:
+    if is_ample:
         wanted |= _AMPLE
     changes = {
         name: value
