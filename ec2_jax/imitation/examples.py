@@ -54,7 +54,7 @@ def make_examples(
         steps, stride = np.arange(len(demonstration.features)), demonstration.stride
         times = np.repeat(steps[:, None] - lags // stride, PROMPTS_PER_FRAME, axis=0)
         prompts = rng.choice(choices, len(times))
-        gpt = np.zeros((len(times), 0), np.float32)
+        gpt: np.ndarray = np.zeros((len(times), 0), np.float32)
         if card.head.gpt_scale:
             history = model.latents(demonstration.features)[np.maximum(times, 0)]
             state = jax.tree.map(lambda leaf: leaf[prompts], encoded.state)

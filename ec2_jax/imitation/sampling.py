@@ -1,6 +1,7 @@
 """A head's batches: the demonstrations' steps, varied into starts and slips that they did not have."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
