@@ -72,6 +72,7 @@ def test_videos_at_half_the_rate_get_their_true_states_and_actions(tmp_path):
     for video, truth in zip(labelled, hidden, strict=True):
         assert np.abs(video.proprio - truth.proprio[::2]).mean() < 0.15 * truth.proprio.std()
         assert np.abs(video.actions - truth.actions).mean() < 0.3 * truth.actions.std()
+        assert np.abs(video.actions).max() <= max(np.abs(each.actions).max() for each in shown)
 
 
 def test_a_video_s_own_state_never_reaches_training(tmp_path, monkeypatch):

@@ -40,15 +40,16 @@ def label(
     """The videos share one stride."""
     every = -(-sum(len(each.actions) for each in demonstrations) // _MOST_FRAMES)
     teacher = _Teacher(config, folder, demonstrations[::every], videos[0].stride)
+    shown = np.concatenate([each.actions for each in demonstrations])
     has_state = bool(demonstrations[0].proprio.size)
     read = teacher.by_state() if config.videos.labeller == "state" and has_state else teacher.direct()
 
     def labelled(video: Demonstration) -> Demonstration:
         states, actions = read(video)
-        actions = actions.reshape(len(states) * video.stride, -1)
-        return dataclasses.replace(
-            video, proprio=teacher.state.restored(states), actions=teacher.action.restored(actions)
-        )
+        actions = teacher.action.restored(actions.reshape(len(states) * video.stride, -1))
+        # A policy never commands what its examples do not, and no one has tried a label on the robot.
+        actions = actions.clip(shown.min(0), shown.max(0))
+        return dataclasses.replace(video, proprio=teacher.state.restored(states), actions=actions)
 
     return list(progress_bar("Labelling the videos", len(videos), map(labelled, videos)))
 
