@@ -180,7 +180,8 @@ class FewShotConfig(FitConfig):
                 "videos.count, videos.alone_for and videos.none_for are for recorded tasks. Leave them out: "
                 "every video in --data is used."
             )
-        if self.videos.alone_for and (not self.videos.count or self.videos.labeller == "none"):
+        unshown = set(self.videos.alone_for).intersection(self.tasks)
+        if unshown and (not self.videos.count or self.videos.labeller == "none"):
             raise UserError("videos.alone_for leaves its tasks with nothing to learn from. Set videos.count.")
 
     def task_names(self) -> tuple[str, ...]:

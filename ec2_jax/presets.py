@@ -214,6 +214,8 @@ def under_presets(config: ConfigDict, names: str) -> ConfigDict:
         relevant = {key for key in keys if key != "tasks" or keys[key]}
         if "counts" in keys:  # A sweep has its own.
             relevant.discard("demonstrations.count")
+        elif commands.JOINT_TASKS.keys() & PRESETS[name].get("tasks", ()):  # Only a sweep knows these names.
+            relevant.discard("tasks")
         config.update_from_flattened_dict({k: v for k, v in PRESETS[name].items() if k in relevant})
     return config
 

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from ec2_jax.heads.imitation import Examples, Inputs
+from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
 from ec2_jax.imitation import held_out_report as report
 from ec2_jax.imitation.folds import folds
 from ec2_jax.imitation.paths import StateModel
@@ -25,7 +25,9 @@ def reach(robot, goal, rng=None):
         actions.append(steer(states[-1], goal + (rng.normal(0, 0.3, 2) if rng else 0)))
         states.append(move(states[-1], actions[-1]))
     proprio = np.float32(np.column_stack([states[:-1], np.full(30, 0.3)]))
-    return Examples.of_episode(Inputs(None, None, None, proprio, None), np.float32(actions), 1)
+    return Examples(
+        Inputs(None, None, None, proprio, None), *chunks_at(np.float32(actions), np.arange(30), 1)
+    )
 
 
 def fitted(robot):

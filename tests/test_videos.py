@@ -15,6 +15,7 @@ from ec2_jax.envs import recording
 from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
 from ec2_jax.imitation import fitting
 from ec2_jax.imitation.labelling import label
+from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.resting import speed_gains
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Choice, select_lessons
@@ -103,7 +104,7 @@ def test_recorded_videos_are_further_episodes_with_frames_alone():
 def test_videos_that_cannot_be_labelled_are_left_out_and_named(tmp_path, caplog):
     wide = [encode_png(np.hstack([frame, frame])) for frame in wander(4).frames]
     unusable = {
-        "another scene": filmed(wander(1, floor=FLOOR[::-1, ::-1])),
+        "another scene": filmed(wander(1, floor=np.full_like(FLOOR, 200))),
         "no sentence": filmed(wander(2, sentence="")),
         "under 2 frames a second": filmed(wander(3), 20),
         "another shape": filmed(wander(4), images=wide),
@@ -120,6 +121,15 @@ def test_videos_that_cannot_be_labelled_are_left_out_and_named(tmp_path, caplog)
 
     without = lessons_of(tmp_path / "without", [wander(0)], usable, videos=False)
     assert not without.videos and not without.card.head.keypoints
+
+
+@pytest.mark.parametrize(
+    "tasks, demonstrations, videos, keypoints",
+    [(1, 10, 40, 0), (5, 50, 100, 0), (5, 5, 100, 16), (50, 500, 500, 16), (1, 20, 186, 32), (50, 50, 0, 0)],
+)
+def test_a_head_learns_keypoints_where_the_tracker_would_not_serve(tasks, demonstrations, videos, keypoints):
+    head = head_for(PolicyConfig(), (), 10, Amounts(tasks, demonstrations, videos, 9000))
+    assert (head.keypoints, bool(head.layout_scale)) == (keypoints, not keypoints)
 
 
 def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():

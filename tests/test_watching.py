@@ -6,8 +6,8 @@ import pytest
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import BackboneConfig, ImitationConfig, PolicyConfig, TrainingConfig
 from ec2_jax.heads.imitation import Examples, Imitation, Inputs
-from ec2_jax.imitation import selection
 from ec2_jax.imitation.fitting import train_head
+from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.resting import speed_columns, with_rests
 from ec2_jax.imitation.sampling import target_columns
 from ec2_jax.imitation.tracker_fitting import fit_tracker
@@ -102,6 +102,6 @@ def test_keypoints_find_a_thing_and_a_relative_head_steps_towards_it(tmp_path):
 
 
 def test_ample_data_changes_only_what_nobody_set():
-    assert selection._for_ample_data(PolicyConfig(), ()).keypoints == 32
-    head = selection._for_ample_data(PolicyConfig(hidden=(9,), frame_scale=0), ["head"])
+    assert head_for(PolicyConfig(), (), 10, Amounts(1, 100, 0, 9000)).keypoints == 32
+    head = head_for(PolicyConfig(hidden=(9,), frame_scale=0), ["head"], 10, Amounts(1, 100, 0, 9000))
     assert (head.head, head.hidden, head.keypoints, head.relative) == ("regression", (9,), 0, True)

@@ -56,7 +56,7 @@ def _fault(episode: Episode, video: Demonstration, card: Card, named: bool) -> s
     faults = {
         "they have no sentence to say their task. Prepare them with reader.sentence": named
         and not video.task,
-        f"they have other cameras than {', '.join(card.cameras)}, or frames of another shape": (
+        "they have other cameras than the demonstrations, or frames of another shape": (
             (len(shapes) > 1 and episode.cameras != list(card.cameras))
             or len(shapes) != len(card.cameras)
             or (np.abs(aspects[0] / aspects[1] - 1) > _ASPECT_TOLERANCE).any()
