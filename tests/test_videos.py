@@ -152,6 +152,17 @@ def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
 
 
 @pytest.mark.slow
+def test_without_a_state_the_actions_are_read_straight_from_the_frames(tmp_path):
+    stateless = [dataclasses.replace(wander(index), proprio=None) for index in range(8)]
+    lessons = lessons_of(tmp_path, stateless, [filmed(wander(20))])
+    videos = VideoConfig(reading=dataclasses.replace(VideoConfig().reading, steps=300, batch_size=4))
+    shown, unlabelled = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))
+    (video,) = label(ImitationConfig(videos=videos), tmp_path / "fit", shown, unlabelled)
+    assert video.proprio.shape == (40, 0)
+    assert np.abs(video.actions - wander(20).actions).mean() < 0.5 * wander(20).actions.std()
+
+
+@pytest.mark.slow
 def test_few_shot_learns_a_task_that_has_only_videos(tmp_path):
     write_dataset(tmp_path / "shown", list(map(wander, range(3))))
     write_dataset(tmp_path / "filmed", [filmed(wander(index, "roam"), 2) for index in (4, 5)])
