@@ -39,11 +39,12 @@ class Demonstration:
     def cut(self, frames: slice) -> "Demonstration":
         first, stop, _ = frames.indices(len(self.features))
         actions = self.actions[first * self.stride : stop * self.stride]
-        return dataclasses.replace(self.resampled(np.arange(first, stop), self.stride), actions=actions)
+        return dataclasses.replace(self.resampled(frames, self.stride), actions=actions)
 
-    def resampled(self, frames: Int[np.ndarray, "time"], stride: int) -> "Demonstration":
-        """Only these frames, in order, which are `stride` actions apart."""
-        films = [functools.partial(_picked, film, frames) for film in self.films]
+    def resampled(self, frames: slice | Int[np.ndarray, "time"], stride: int) -> "Demonstration":
+        """Only these frames, in order, which are `stride` actions apart. A slice copies no table."""
+        numbers = np.arange(len(self.features))[frames]
+        films = [functools.partial(_picked, film, numbers) for film in self.films]
         tables = jax.tree.map(
             lambda table: table[frames], {name: getattr(self, name) for name in _FRAME_TABLES}
         )

@@ -6,8 +6,6 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.heads.imitation import Examples, Imitation
 from ec2_jax.imitation.demonstration import Demonstration
@@ -62,7 +60,7 @@ def fit_head(
 def _thinned(demonstrations: list[Demonstration]) -> list[Demonstration]:
     """Every action stays, but of very many frames only every second or third, and so on."""
     stride = -(-sum(len(each.features) for each in demonstrations) // _MOST_GRIDS)
-    return [each.resampled(np.arange(0, len(each.features), stride), stride) for each in demonstrations]
+    return [each.resampled(slice(None, None, stride), stride) for each in demonstrations]
 
 
 def train_head(

@@ -25,7 +25,6 @@ from ec2_jax.policy.model import Model, call
 from ec2_jax.runtime.blocks import in_blocks
 from ec2_jax.training.loop import Variables
 
-LABELS = report.LABELS
 _BLOCK = 256
 _MOST_PATHS = 16  # In a fold. A path takes a call of the head for every look.
 

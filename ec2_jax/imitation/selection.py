@@ -73,13 +73,13 @@ def select_lessons(
         Lesson(_as_clip(found[place][1].clip, video, card.fps), video) for place, video in usable.items()
     ]
     taught = [*shown, *usable.values()]
-    amounts = (
+    amounts = Amounts(
         len({each.task for each in taught}),
         len(shown),
         len(videos),
         sum(len(d.features) for d in taught),
     )
-    head = head_for(head, choice.settled, card.fps, Amounts(*amounts))
+    head = head_for(head, choice.settled, card.fps, amounts)
     return Lessons(dataclasses.replace(card, head=head), chosen, spare, videos)
 
 

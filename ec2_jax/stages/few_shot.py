@@ -16,7 +16,8 @@ from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_setup
 from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.fitting import fit_head
-from ec2_jax.imitation.held_out import LABELS, held_out_errors
+from ec2_jax.imitation.held_out import held_out_errors
+from ec2_jax.imitation.held_out_report import LABELS
 from ec2_jax.imitation.selection import Choice, Lessons, select_lessons
 from ec2_jax.methods.base import check_carries_policy
 from ec2_jax.plugins import import_paths
