@@ -182,7 +182,7 @@ class TrainingConfig:
 class PolicyConfig:
     """The head on the frozen model."""
 
-    head: str = "regression"  # Or `flow`, or a user's `module:Class`.
+    head: str = "regression"  # Or `flow`, `motion`, or a user's `module:Class`.
     options: Options = ()
     hidden: tuple[PositiveInt, ...] = (128, 128)
     # Actions per look. 0 is 8, or those of 0.4 s if they are fewer.
@@ -238,8 +238,13 @@ class VideoConfig:
     """Videos without actions. They are labelled, and then imitated with the demonstrations."""
 
     # `state` reads the robot's state in each frame, and the actions from the states. `direct` reads the
-    # actions from the frames. `none` leaves the videos out.
-    labeller: Literal["state", "direct", "none"] = "state"
+    # actions from the frames. `language` is `state` through an emergent language. `none` leaves them out.
+    labeller: Literal["state", "direct", "language", "none"] = "state"
+    # The language's listener picks the next frame among others, or predicts it.
+    game: Literal["referential", "prediction", "none"] = "referential"
+    grounding: Literal["discrete", "continuous"] = (
+        "continuous"  # Actions from a message, or its unrounded form.
+    )
     # Of the network that reads frames, and of the one that reads actions from states. From few
     # demonstrations they take fewer steps.
     reading: TrainingConfig = dataclasses.replace(_LABELLING, steps=10_000, batch_size=16, weight_decay=0.01)

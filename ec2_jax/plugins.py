@@ -62,7 +62,12 @@ _ROLES = {
         {"resnet18": "backbones.resnet:ResNet", "dinov2-small": "backbones.dinov2:DINOv2"},
     ),
     "head": _Role(
-        "heads.base:Head", {"regression": "heads.regression:Regression", "flow": "heads.flow:FlowMatching"}
+        "heads.base:Head",
+        {
+            "regression": "heads.regression:Regression",
+            "flow": "heads.flow:FlowMatching",
+            "motion": "heads.motion:MotionGPT",
+        },
     ),
 }
 

@@ -106,7 +106,7 @@ def test_features_keep_each_episodes_own_rows_and_the_split_follows_the_content(
     episodes = [moving_square(index, length=1 + index % 13) for index in range(60)]
     renamed = [dataclasses.replace(each, id="other", instructions=[]) for each in episodes[::-1]]
     for name, source in (("a", episodes), ("b", renamed)):
-        write_features(tmp_path / name, source, lambda frames: np.mean(frames, (1, 3)))
+        write_features(tmp_path / name, source, lambda frames: (np.mean(frames, (1, 3)), None))
     a, b = read_features(tmp_path / "a"), read_features(tmp_path / "b")
     for episode, clip in zip(episodes, a.clips, strict=True):
         np.testing.assert_allclose(a.rows[clip.rows], episode.frames.mean((1, 3)), rtol=1e-6)

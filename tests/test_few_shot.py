@@ -7,7 +7,9 @@ import pytest
 
 import ec2_jax
 from ec2_jax.config import PolicyConfig
-from ec2_jax.data.rlds import write_dataset
+from ec2_jax.data.episodes import Episode, encode_png
+from ec2_jax.data.rlds import Dataset, write_dataset
+from ec2_jax.imitation.encoding import Entry, channels_of, encoded
 from ec2_jax.imitation.examples import Demonstration, instruction_choices, make_examples
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.stages import few_shot
@@ -32,7 +34,7 @@ def demonstration(model, index, task="slide", length=12):
 
 
 @pytest.mark.parametrize("chunk, head", [(1, {}), (3, {"track": False}), (8, {"keypoints": 2}), (20, {})])
-def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk, head):
+def test_training_and_looking_give_the_head_the_same_inputs(demo, tmp_path, chunk, head):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     frames, proprio = rng.integers(0, 256, (61, 32, 32, 3), np.uint8), rng.random((61, 2), np.float32)
     frames[:, 8:24, 8:24] = frames[0, 8:24, 8:24]
@@ -43,11 +45,21 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, chunk, head):
         dataclasses.replace(shown, films=[functools.partial(np.roll, frames, 4 * by, 1)])
         for by in (1, 0, -1, 1)
     ]
+    beside = {}
+    if "keypoints" in head:
+        write_dataset(
+            tmp_path / "data", [Episode("noise", 80.0, list(map(encode_png, frames)), ["slide it"])]
+        )
+        dataset = Dataset(tmp_path / "data")
+        entries = [Entry.of(dataset, 0, "slide", dataset[0])]
+        beside["channels"] = channels_of(model.backbone, entries)
+        grids = encoded(entries, model.backbone, beside["channels"])[0].demonstration.grids
+        shown = dataclasses.replace(shown, grids=grids)
     variables, examples = make_examples(model, card(chunk=chunk, **head), [shown, *moved], range(1, 5), 0)
     frame, gpt, prompt, _, layout, grid = examples[0].inputs
     assert layout.any()
 
-    policy = BatchedPolicy(model, card(chunk=chunk, **head), variables, {})
+    policy = BatchedPolicy(model, card(chunk=chunk, **head), variables | beside, {})
     state = policy.init(["slide it"])
     for step in range(0, 61, chunk):
         state, inputs = policy.perceive(state, frames[None, step], proprio[None, step], block=1)

@@ -17,7 +17,8 @@ def features_of(dataset: Dataset, encoder: Encoder, check: Callable[[], None] = 
 
     def encode(path: Path, dataset: Dataset, encoder: Encoder) -> None:
         check()
-        write_features(path, progress_bar("Encoding frames", len(dataset), dataset), encoder)
+        episodes = progress_bar("Encoding frames", len(dataset), dataset)
+        write_features(path, episodes, lambda frames: (encoder(frames), None))
 
     return read_features(cached("features", encode, dataset, encoder))
 

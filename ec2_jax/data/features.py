@@ -35,54 +35,82 @@ class Clip:
 
     @property
     def held_out(self) -> bool:
-        """By content, so that a clip is on the same side in every dataset, stage and seed."""
-        return self.content % 100 < 15
+        return is_held_out(self.content)
 
     @property
     def rows(self) -> Int[np.ndarray, "time"]:
         return self.first_row + np.arange(self.length)
 
 
+def is_held_out(content: int) -> bool:
+    """By content, so that a clip is on the same side in every dataset, stage and seed."""
+    return content % 100 < 15
+
+
+class ContentHash:
+    """Of the frames that are added to it."""
+
+    def __init__(self, frames: Iterable[np.ndarray] = ()) -> None:
+        self._digest = hashlib.sha256()
+        for frame in frames:
+            self.add(frame)
+
+    def add(self, frame: np.ndarray) -> None:
+        self._digest.update(frame.data)
+
+    def __int__(self) -> int:
+        return int.from_bytes(self._digest.digest()[:4]) >> 1
+
+
 class Features(NamedTuple):
     name: str  # Its folder's, which in the cache stands for all that made it.
     clips: list[Clip]
     rows: Any  # [frame, feature], indexed by an array of rows.
+    grids: Any = None  # Each frame's, flattened, if they were kept.
 
     def digest(self) -> str:
         return self.name
 
 
 def write_features(
-    folder: Path, episodes: Iterable[Episode], encode: Callable[[list[np.ndarray]], np.ndarray]
+    folder: Path, episodes: Iterable[Episode], encode: Callable[[list[np.ndarray]], tuple[Any, Any]]
 ) -> None:
+    """`encode` gives some frames' features, and their grids or None."""
     clips: list[Clip] = []
 
     def frames() -> Iterator[np.ndarray]:
         row = 0
         for index, episode in enumerate(episodes):
-            digest = hashlib.sha256()
+            content = ContentHash()
             for camera in episode.cameras:
                 for frame in episode.view(camera).stream():
                     if camera == episode.camera:
-                        digest.update(frame.data)
+                        content.add(frame)
                     yield frame
-                content = int.from_bytes(digest.digest()[:4]) >> 1
                 labels = episode.instructions, episode.task, camera
-                clips.append(Clip(index, episode.id, row, len(episode), episode.fps, content, *labels))
+                clips.append(Clip(index, episode.id, row, len(episode), episode.fps, int(content), *labels))
                 row += len(episode)
 
     folder.mkdir()
     stream = frames()
-    with (folder / "rows.float32").open("wb") as file:
+    with (folder / "rows.float32").open("wb") as rows, (folder / "grids.float16").open("wb") as grids:
         while group := list(itertools.islice(stream, _FRAMES_PER_CALL)):
-            file.write(encode(group).astype(np.float32).tobytes())
+            features, grid = encode(group)
+            rows.write(features.astype(np.float32).tobytes())
+            if grid is not None:
+                grids.write(grid.astype(np.float16).tobytes())
     (folder / "clips.json").write_text(json.dumps([dataclasses.asdict(clip) for clip in clips]))
 
 
 def read_features(folder: Path) -> Features:
     clips = [Clip(**fields) for fields in json.loads((folder / "clips.json").read_text())]
-    rows = np.memmap(folder / "rows.float32", np.float32, "r")
-    return Features(folder.name, clips, rows.reshape(sum(clip.length for clip in clips), -1))
+    frames = sum(clip.length for clip in clips)
+    tables = [
+        np.memmap(path, path.suffix[1:], "r").reshape(frames, -1)
+        for path in (folder / "rows.float32", folder / "grids.float16")
+        if path.stat().st_size
+    ]
+    return Features(folder.name, clips, *tables)
 
 
 class _Joined:

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.models.kernels.matmuls import Dense
@@ -19,6 +19,8 @@ class Context(NamedTuple):
 
     features: Float[Array, "batch input"]  # The frame, the GPT's output, the instruction and the state.
     prompt: Float[Array, "batch dim"] | None  # Under `policy.film`, the instruction comes apart.
+    # In training, with the language of motion: the messages that follow, or -1 where there are none.
+    messages: Int[Array, "batch message symbol"] | None = None
 
 
 class Head(nn.Module):

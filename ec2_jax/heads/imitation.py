@@ -44,6 +44,7 @@ class Examples(NamedTuple):
     inputs: Inputs
     actions: Float[Any, "batch chunk action"]
     valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.
+    messages: Int[Any, "batch message symbol"] | None = None  # As in `Context`.
 
 
 def chunks_at(
@@ -111,6 +112,7 @@ class Imitation(nn.Module):
     def loss(self, batch: Examples, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
         """The batch's inputs are projected already."""
         context = self._context(batch.inputs, by_batch=self.config.batch_norm, key=key)
+        context = context._replace(messages=batch.messages)
         centre, deviation = self._action_scale(batch.inputs)
         target = (batch.actions - centre) / deviation
         loss, metrics = self.head.loss(context, target, batch.valid, key)

@@ -14,7 +14,7 @@ from ec2_jax.policy.model import Model
 
 Film = Callable[[], Iterable[np.ndarray]]  # Decodes one camera's frames.
 
-_FRAME_TABLES = ("features", "proprio", "other_features", "layouts", "grids")
+_FRAME_TABLES = ("features", "proprio", "other_features", "layouts", "grids", "messages")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Demonstration:
     proprio: Float[np.ndarray, "time proprio"]
     actions: Float[np.ndarray, "step action"]
     other_features: Sequence[Float[np.ndarray, "time feature"]] = ()  # From further cameras.
-    # Once it has been watched.
-    layouts: Float[np.ndarray, "time layout"] | None = None
-    grids: Float[np.ndarray, "time camera cell channel"] | None = None
+    layouts: Float[np.ndarray, "time layout"] | None = None  # Once it has been watched.
+    grids: Float[np.ndarray, "time camera cell channel"] | None = None  # For keypoints. They stay on disk.
+    messages: Int[np.ndarray, "time symbol"] | None = None  # A video's, in the language of motion.
     stride: int = 1  # Actions for each frame.
 
     def as_video(self, model: Model) -> Float[np.ndarray, "time latent"]:
@@ -42,8 +42,10 @@ class Demonstration:
         return dataclasses.replace(self.resampled(frames, self.stride), actions=actions)
 
     def resampled(self, frames: slice | Int[np.ndarray, "time"], stride: int) -> "Demonstration":
-        """Only these frames, in order, which are `stride` actions apart. A slice copies no table."""
+        """Only these frames, in order, which are `stride` actions apart. Even steps copy no table."""
         numbers = np.arange(len(self.features))[frames]
+        if len(steps := np.unique(np.diff(numbers))) == 1 and steps[0]:
+            frames = slice(numbers[0], numbers[-1] + 1, steps[0])
         films = [functools.partial(_picked, film, numbers) for film in self.films]
         tables = jax.tree.map(
             lambda table: table[frames], {name: getattr(self, name) for name in _FRAME_TABLES}

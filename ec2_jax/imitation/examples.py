@@ -8,11 +8,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
+from ec2_jax.heads.motion import MESSAGES
 from ec2_jax.imitation.demonstration import Demonstration
+from ec2_jax.imitation.motion_language import SYMBOLS
 from ec2_jax.imitation.waits import active_steps
 from ec2_jax.imitation.watching import watched
 from ec2_jax.policy.angles import unwrapped
@@ -50,6 +53,8 @@ def make_examples(
     encoded = model.encode_instructions(instructions, _BLOCK)
     lags = card.head.chunk * history_lags(model.config, card.fps, card.head.chunk)
 
+    wanted = None if card.head.frame_scale else 0  # Of a frame's features, which are large.
+
     def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
         steps, stride = np.arange(len(demonstration.features)), demonstration.stride
         times = np.repeat(steps[:, None] - lags // stride, PROMPTS_PER_FRAME, axis=0)
@@ -62,7 +67,9 @@ def make_examples(
         gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, encoded.alone[prompts]))
         return Examples(
             Inputs(
-                np.hstack([demonstration.features, *demonstration.other_features]),
+                np.hstack(
+                    [each[:, :wanted] for each in (demonstration.features, *demonstration.other_features)]
+                ),
                 gpt,
                 alone,
                 demonstration.proprio,
@@ -70,6 +77,7 @@ def make_examples(
                 demonstration.grids,
             ),
             *chunks_at(demonstration.actions, stride * steps, card.head.chunk),
+            _messages_ahead(demonstration, card.head.chunk) if speaks else None,
         )
 
     learnt, demonstrations = watched(model.backbone, card.head, demonstrations, fitted)
@@ -78,7 +86,16 @@ def make_examples(
         assert label
         labelled = label([imitated[index] for index in fitted], demonstrations[count:])
         imitated += _without_waits(labelled) if card.head.skip_waits else labelled
+    speaks = any(each.messages is not None for each in imitated)
     return learnt | {"signals": signals}, list(map(examples, imitated, allowed))
+
+
+def _messages_ahead(shown: Demonstration, chunk: int) -> Int[np.ndarray, "time message symbol"]:
+    frames = len(shown.features)
+    if shown.messages is None:
+        return np.full((frames, MESSAGES, SYMBOLS), -1, np.int32)
+    ahead = np.arange(frames)[:, None] + np.arange(MESSAGES) * max(1, chunk // MESSAGES // shown.stride)
+    return np.where(ahead[..., None] < frames, shown.messages[np.minimum(ahead, frames - 1)], -1)
 
 
 def as_imitated(

@@ -5,10 +5,10 @@ import functools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.heads.imitation import Examples, Imitation
-from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.examples import make_examples
 from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.resting import speed_gains, with_rests
@@ -19,8 +19,8 @@ from ec2_jax.policy.matching import Matcher
 from ec2_jax.policy.model import Model
 from ec2_jax.training.loop import Monitor, Variables, train
 
+LABELLERS = "labellers"  # Their folder, within a fit's.
 _DISPATCH_OF_GRIDS = 25
-_MOST_GRIDS = 70_000  # About 1 GiB for each camera.
 
 
 def fit_head(
@@ -28,18 +28,10 @@ def fit_head(
 ) -> BatchedPolicy:
     """The `monitor` measures the policy as it stands."""
     card, instructions = lessons.card, default_instructions(model, lessons, lessons.card.modality)
-    demonstrations, videos = (
-        [each.demonstration for each in some] for some in (lessons.chosen, lessons.videos)
-    )
-    if card.head.keypoints and not videos:
-        demonstrations = _thinned(demonstrations)
-    taught = [*demonstrations, *videos]
+    taught = [each.demonstration for each in lessons.taught]
     matches = card.head.match_sentences and (card.modality == "text" or model.aligns_instructions)
     matcher = Matcher.fit((each.task, each.sentences) for each in taught) if matches else None
-    labelling = functools.partial(label, config, folder / "labellers")
-    beside, examples = make_examples(
-        model, card, demonstrations, range(len(demonstrations)), config.seed, videos, labelling
-    )
+    beside, examples = examples_of(config, model, lessons, range(len(lessons.chosen)), folder)
 
     def as_policy(variables: Variables) -> BatchedPolicy:
         return BatchedPolicy(model, card, variables | beside, instructions, matcher)
@@ -57,10 +49,14 @@ def fit_head(
     return as_policy(variables)
 
 
-def _thinned(demonstrations: list[Demonstration]) -> list[Demonstration]:
-    """Every action stays, but of very many frames only every second or third, and so on."""
-    stride = -(-sum(len(each.features) for each in demonstrations) // _MOST_GRIDS)
-    return [each.resampled(slice(None, None, stride), stride) for each in demonstrations]
+def examples_of(
+    config: ImitationConfig, model: Model, lessons: Lessons, fitted: Sequence[int], folder: Path
+) -> tuple[dict[str, Any], list[Examples]]:
+    """What the policy learns beside its head, and the examples of the chosen lessons and then the videos."""
+    shown, videos = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))
+    labelling = functools.partial(label, config, folder / LABELLERS)
+    beside, examples = make_examples(model, lessons.card, shown, fitted, config.seed, videos, labelling)
+    return beside | ({"channels": lessons.channels} if lessons.channels else {}), examples
 
 
 def train_head(

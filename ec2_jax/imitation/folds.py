@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ec2_jax.imitation.selection import Lesson
+from ec2_jax.imitation.encoding import Lesson
 
 _ENOUGH = 4  # Episodes. With fewer in the first fold, a second is worth its fit.
 _SHARE = 0.2  # Of the chosen demonstrations, for the second fold.

@@ -14,10 +14,8 @@ from ec2_jax.data.video import spanning_indices
 from ec2_jax.heads.imitation import Examples, Imitation, Inputs
 from ec2_jax.imitation import held_out_report as report
 from ec2_jax.imitation.adaptation import adapt
-from ec2_jax.imitation.examples import make_examples
-from ec2_jax.imitation.fitting import train_head
+from ec2_jax.imitation.fitting import examples_of, train_head
 from ec2_jax.imitation.folds import Fold, folds
-from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.paths import Actor, StateModel
 from ec2_jax.imitation.selection import Lessons
 from ec2_jax.methods.controls import ProprioAlone
@@ -60,9 +58,8 @@ class _Trial:
         rest = lessons._replace(chosen=[everything[index] for index in fold.fitted])
         model = adapt(config, model, rest, folder / "adaptation")
         videos = [each.demonstration for each in lessons.videos]
-        labelling = functools.partial(label, config, folder / "labellers")
-        _, self._examples = make_examples(
-            model, lessons.card, shown, fold.fitted, config.seed, videos, labelling
+        _, self._examples = examples_of(
+            config, model, lessons._replace(chosen=everything), fold.fitted, folder
         )
         self._fitted = [self._examples[index] for index in fold.fitted]
         self._taught = [*(shown[index] for index in fold.fitted), *videos]

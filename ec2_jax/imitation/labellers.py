@@ -35,11 +35,14 @@ class Regressor(nn.Module):
     """An MLP beside a linear map, which carries on beyond the demonstrations' range."""
 
     outputs: int
+    spread: float = 0.0  # Of the last layer's first weights.
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch input"], shift: Any = 0.0) -> Float[Array, "batch value"]:
         hidden = nn.gelu(nn.Dense(_WIDTH)(nn.gelu(nn.Dense(_WIDTH)(x) + shift)))
-        return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros)(jnp.hstack([x, hidden]))
+        return nn.Dense(self.outputs, kernel_init=nn.initializers.normal(self.spread))(
+            jnp.hstack([x, hidden])
+        )
 
 
 class FrameReader(nn.Module):
@@ -63,7 +66,7 @@ class FrameReader(nn.Module):
         x += nn.relu(nn.Dense(_CHANNELS)(_with_neighbours(x)))
         moved = None if shifts is None else jnp.repeat(shifts, frames, axis=0) / _CELL
         points = Keypoints(_KEYPOINTS, _LOOKS)(x.reshape(batch * frames, cameras, -1, _CHANNELS), moved=moved)
-        return Regressor(self.outputs)(_with_motion(points.reshape(batch, frames, -1)))
+        return Regressor(self.outputs)(with_motion(points.reshape(batch, frames, -1)))
 
     def loss(self, batch: Glimpses, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
         return jnp.abs(self(batch.pixels, batch.shifts) - batch.targets).mean(), {}
@@ -80,16 +83,23 @@ class InverseDynamics(nn.Module):
         self.decoder = Regressor(self.outputs)
 
     def __call__(self, states: Float[Array, "batch frame state"], tasks: Int[Array, "batch"]) -> Array:
-        return self.decoder(_with_motion(states), 3 * self.habits(tasks))
+        return self.decode(with_motion(states), tasks)
+
+    def decode(self, motion: Float[Array, "batch input"], tasks: Int[Array, "batch"]) -> Array:
+        return self.decoder(motion, 3 * self.habits(tasks))
 
     def loss(self, batch: Moments, key: Key[Array, ""], progress: Float[Array, ""]) -> Loss:
-        keys, (size, _, width) = jax.random.split(key, 4), batch.states.shape
-        jitter = jax.random.exponential(keys[0], (size, 1, 1)) * jax.random.normal(
-            keys[1], batch.states.shape
-        )
-        states = batch.states + _JITTER * jitter + _BIAS * jax.random.normal(keys[2], (size, 1, width))
-        tasks = batch.tasks * jax.random.bernoulli(keys[3], _TOLD_THE_TASK, (size,))
-        return jnp.abs(self(states, tasks) - batch.actions).mean(), {}
+        states, tasks, actions = disturbed(batch, key)
+        return jnp.abs(self(states, tasks) - actions).mean(), {}
+
+
+def disturbed(batch: Moments, key: Key[Array, ""]) -> Moments:
+    keys, (size, _, width) = jax.random.split(key, 4), batch.states.shape
+    jitter = jax.random.exponential(keys[0], (size, 1, 1)) * jax.random.normal(keys[1], batch.states.shape)
+    states = batch.states + _JITTER * jitter + _BIAS * jax.random.normal(keys[2], (size, 1, width))
+    return Moments(
+        states, batch.tasks * jax.random.bernoulli(keys[3], _TOLD_THE_TASK, (size,)), batch.actions
+    )
 
 
 def _patches(x: Array, size: int) -> Array:
@@ -105,7 +115,7 @@ def _with_neighbours(x: Float[Array, "batch side side channel"]) -> Array:
     )
 
 
-def _with_motion(frames: Float[Array, "batch frame value"]) -> Float[Array, "batch input"]:
+def with_motion(frames: Float[Array, "batch frame value"]) -> Float[Array, "batch input"]:
     """The middle frame's values, and every change from one frame to the next."""
     changes = _MOTION_GAIN * jnp.diff(frames, axis=1).reshape(len(frames), -1)
     return jnp.hstack([frames[:, (frames.shape[1] - 1) // 2], changes])

@@ -27,11 +27,15 @@ def with_rests(demonstrations: Sequence[Examples], share: float) -> list[Example
         if steps < 2 or journey < _LEAST_JOURNEY:
             return shown
         rows = np.minimum(np.arange(steps + int(share * steps)), steps - 1)
-        inputs, actions, valid = jax.tree.map(lambda table: table[rows], shown)
+        # The grids are large, and the sampler repeats their last row itself.
+        light = shown._replace(inputs=shown.inputs._replace(grid=None))
+        inputs, actions, valid, messages = jax.tree.map(lambda table: table[rows], light)
         inputs.proprio[steps:] += states[-1] - states[-2]
         valid[steps:] = False
+        if messages is not None:
+            messages[steps:] = -1
         actions[~valid] = np.where(speeds, 0, shown.actions[-1, -1])
-        return Examples(inputs, actions, np.ones_like(valid))
+        return Examples(inputs._replace(grid=shown.inputs.grid), actions, np.ones_like(valid), messages)
 
     return list(map(rested, demonstrations))
 

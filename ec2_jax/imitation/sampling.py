@@ -23,14 +23,16 @@ class ExampleSampler:
         self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig, speeds: Any = ()
     ) -> None:
         """`speeds` are the actions' gains for `policy.slip`."""
-        examples = jax.tree.map(lambda *x: np.concatenate(x), *demonstrations)
+        self._grids = [each.inputs.grid for each in demonstrations] if head.keypoints else []
+        light = (each._replace(inputs=each.inputs._replace(grid=None)) for each in demonstrations)
+        examples = jax.tree.map(lambda *x: np.concatenate(x), *light)
         # What the head leaves out is not copied into every batch.
         unused = {
             name: x[..., :0]
             for name, x in examples.inputs.vectors().items()
             if not getattr(head, f"{name}_scale")
         }
-        inputs = examples.inputs._replace(**unused, grid=examples.inputs.grid if head.keypoints else None)
+        inputs = examples.inputs._replace(**unused)
         used = [x.size for name, x in inputs.vectors().items() if not (head.film and name == "prompt")]
         if not (head.keypoints or any(used)):
             raise UserError(
@@ -62,7 +64,7 @@ class ExampleSampler:
         ]
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:
-        head, (frame, gpt, prompt, proprio, layout, grid) = self._head, self.examples.inputs
+        head, (frame, gpt, prompt, proprio, layout, _) = self._head, self.examples.inputs
         rows, prompts = rng.integers(len(proprio), size=size), rng.integers(gpt.shape[1], size=size)
         tables = frame, gpt[:, 0], proprio, layout, self.examples.actions
         parts = [frame[rows], gpt[rows, prompts], proprio[rows], layout[rows], self.examples.actions[rows]]
@@ -87,8 +89,15 @@ class ExampleSampler:
             if noise:
                 x += noise * rng.standard_normal(x.shape, np.float32)
         actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
-        inputs = Inputs(frame, gpt, prompt, proprio, layout, None if grid is None else grid[rows])
-        return Examples(inputs, actions, self.examples.valid[rows])
+        inputs = Inputs(frame, gpt, prompt, proprio, layout, self._grids_at(rows) if self._grids else None)
+        _, _, valid, messages = self.examples
+        return Examples(inputs, actions, valid[rows], None if messages is None else messages[rows])
+
+    def _grids_at(self, rows: np.ndarray) -> np.ndarray:
+        episodes = np.searchsorted(self._firsts, rows, "right") - 1
+        grids: Any = map(self._grids.__getitem__, episodes)
+        steps = (rows - self._firsts[episodes]).tolist()
+        return np.array([grid[min(step, len(grid) - 1)] for grid, step in zip(grids, steps, strict=True)])
 
     def _slip(self, rng: np.random.Generator, proprio: np.ndarray, actions: np.ndarray) -> None:
         """Moves the state and not the frame. A speed then has to bring it back, and a target stays."""

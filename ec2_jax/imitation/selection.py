@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ec2_jax.backbones.features import features_of
 from ec2_jax.config import Modality, PolicyConfig
 from ec2_jax.data import hub
 from ec2_jax.data.episodes import Episode
-from ec2_jax.data.features import Clip, Features
+from ec2_jax.data.features import ContentHash, is_held_out
 from ec2_jax.data.joining import Joiner
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
-from ec2_jax.imitation.demonstration import Demonstration
+from ec2_jax.imitation.encoding import Entry, Lesson, channels_of, encoded
 from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.videos import usable_videos
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.model import Instruction, Model
+from ec2_jax.policy.sight import Channels
 from ec2_jax.storage import files
 
 _LOG = logging.getLogger(__name__)
@@ -38,16 +38,12 @@ class Choice(NamedTuple):
     videos: bool = True  # Whether to take the episodes that have no actions.
 
 
-class Lesson(NamedTuple):
-    clip: Clip  # The main camera's.
-    demonstration: Demonstration
-
-
 class Lessons(NamedTuple):
     card: Card
     chosen: list[Lesson]
     spare: list[Lesson]  # Held-out episodes of the same tasks, beyond `demonstrations.count`.
     videos: Sequence[Lesson] = ()  # Without actions.
+    channels: Channels | None = None  # Of their grids.
     # Further episodes of a task, to instruct by, where they can be recorded.
     instruction_videos: Callable[[str], Dataset] | None = None
 
@@ -63,29 +59,31 @@ class Lessons(NamedTuple):
 def select_lessons(
     sources: Sequence[Dataset], model: Model, head: PolicyConfig, modality: Modality, choice: Choice
 ) -> Lessons:
-    conditions, chosen, spare, found = _select(sources, choice, model)
-    card = Card(modality=modality, demonstrations=len(chosen), head=head, **conditions)
-    shown = [each.demonstration for each in chosen]
-    usable = usable_videos(
-        [(episode, each.demonstration) for episode, each in found], shown, card, model.backbone
-    )
-    videos = [
-        Lesson(_as_clip(found[place][1].clip, video, card.fps), video) for place, video in usable.items()
-    ]
-    taught = [*shown, *usable.values()]
+    conditions, shown, held_out, filmed = _select(sources, choice, model)
+    card = Card(modality=modality, demonstrations=len(shown), head=head, **conditions)
+    usable, stride = usable_videos(filmed, shown, card, model.backbone)
+    filmed = [each.entry for each in usable]
     amounts = Amounts(
-        len({each.task for each in taught}),
+        len({each.task for each in (*shown, *filmed)}),
         len(shown),
-        len(videos),
-        sum(len(d.features) for d in taught),
+        len(usable),
+        sum(each.length for each in shown) + sum(len(each.frames) for each in usable),
     )
-    head = head_for(head, choice.settled, card.fps, amounts)
-    return Lessons(dataclasses.replace(card, head=head), chosen, spare, videos)
+    card = dataclasses.replace(card, head=head_for(head, choice.settled, card.fps, amounts))
+    channels = channels_of(model.backbone, shown) if card.head.keypoints else None
+    chosen, spare, videos = (encoded(each, model.backbone, channels) for each in (shown, held_out, filmed))
+    videos = [
+        _at_stride(lesson, each.frames, stride, card.fps) for lesson, each in zip(videos, usable, strict=True)
+    ]
+    return Lessons(card, chosen, spare, videos, channels)
 
 
-def _as_clip(clip: Clip, video: Demonstration, fps: float | None) -> Clip:
-    """A video's clip, at the rate to which the video has been brought."""
-    return dataclasses.replace(clip, length=len(video.features), fps=fps and fps / video.stride)
+def _at_stride(lesson: Lesson, frames: np.ndarray, stride: int, fps: float | None) -> Lesson:
+    no_actions = np.zeros((len(frames) * stride, 0), np.float32)
+    return Lesson(
+        dataclasses.replace(lesson.clip, length=len(frames), fps=fps and fps / stride),
+        dataclasses.replace(lesson.demonstration.resampled(frames, stride), actions=no_actions),
+    )
 
 
 def default_instructions(model: Model, lessons: Lessons, modality: Modality) -> dict[str, list[Instruction]]:
@@ -104,18 +102,17 @@ def default_instructions(model: Model, lessons: Lessons, modality: Modality) -> 
 
 def _select(
     sources: Sequence[Dataset], choice: Choice, model: Model
-) -> tuple[dict[str, Any], list[Lesson], list[Lesson], list[tuple[Episode, Lesson]]]:
+) -> tuple[dict[str, Any], list[Entry], list[Entry], list[Entry]]:
     """The first `demonstrations.count` episodes of each task, some held-out ones, and the videos."""
     counts: collections.Counter[str] = collections.Counter()
     first: tuple[str, dict[str, Any]] | None = None
-    chosen: list[Lesson] = []
-    spare: list[Lesson] = []
-    videos: list[tuple[Episode, Lesson]] = []
+    chosen: list[Entry] = []
+    spare: list[Entry] = []
+    videos: list[Entry] = []
     joiner, wanted = Joiner(), set(map(wording, choice.tasks))
     spellings: dict[str, str] = {}  # A task goes by the first one met.
     for dataset in sources:
-        features: Features | None = None
-        for index, episode in enumerate(dataset):
+        for number, episode in enumerate(dataset):
             if episode.actions is None and not choice.videos:
                 continue
             # Without a task's name, the sentence says which episodes belong together.
@@ -124,23 +121,17 @@ def _select(
             counts[task] += episode.actions is not None
             if wanted and wording(task) not in wanted:
                 continue
-            if features is None:
-                features, views = features_of(dataset, model.backbone), collections.defaultdict(list)
-                for clip in features.clips:
-                    views[clip.index].append(clip)
             if episode.actions is None:
                 # Any state that it has is dropped: it may not be the demonstrations' own.
-                video = dataclasses.replace(episode, proprio=None)
-                videos.append((video, _lesson(video, task, features, views[index])))
+                videos.append(Entry.of(dataset, number, task, dataclasses.replace(episode, proprio=None)))
                 continue
             is_chosen = counts[task] <= choice.per_task
-            if is_chosen or (
-                views[index][0].held_out and len(spare) < _MOST_SPARES and not episode.simulator
-            ):
+            may_spare = len(spare) < _MOST_SPARES and not episode.simulator
+            if is_chosen or (may_spare and is_held_out(int(ContentHash(episode.stream())))):
                 episode = joiner.aligned(episode, dataset)
                 first = first or (episode.id, _conditions(episode))
                 _check(episode, *first, model)
-                (chosen if is_chosen else spare).append(_lesson(episode, task, features, views[index]))
+                (chosen if is_chosen else spare).append(Entry.of(dataset, number, task, episode))
 
     names = ", ".join(choice.paths)
     if not counts.total():
@@ -168,17 +159,6 @@ def _select(
         "hub_datasets": tuple(filter(hub.is_id, choice.paths)),
     }
     return first[1] | named, chosen, spare, videos
-
-
-def _lesson(episode: Episode, task: str, features: Features, views: Sequence[Clip]) -> Lesson:
-    rows = {clip.camera: clip.rows for clip in views}
-    main, *others = (features.rows[rows[camera]] for camera in episode.cameras)
-    proprio, actions = (
-        np.zeros((len(main), 0), np.float32) if table is None else table
-        for table in (episode.proprio, episode.actions)
-    )
-    films = [episode.view(camera).stream for camera in episode.cameras]
-    return Lesson(views[0], Demonstration(task, episode.instructions, films, main, proprio, actions, others))
 
 
 def _check(episode: Episode, first_id: str, first: dict[str, Any], model: Model) -> None:

@@ -1,15 +1,16 @@
 """The episodes without actions that a policy can learn from: those that show its demonstrations' scene."""
 
 import collections
-import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from ec2_jax.backbones.encoder import Encoder
-from ec2_jax.data.episodes import Episode
-from ec2_jax.imitation.demonstration import Demonstration
+from ec2_jax.data.episodes import Frame
+from ec2_jax.imitation.encoding import Entry
 from ec2_jax.policy.core import Card
 
 _LOG = logging.getLogger(__name__)
@@ -18,38 +19,45 @@ _LEAST_RATE = 2
 _ASPECT_TOLERANCE = 0.03
 _LEAST_LIKENESS = 0.33  # The simulators give 0.4 to 1 with one camera, and under 0.2 across two.
 _MOST_REFERENCES = 64
+_ELSEWHERE = "they show another scene or viewpoint. Film them with the robot's camera"
+
+
+class Usable(NamedTuple):
+    entry: Entry
+    frames: Int[np.ndarray, "time"]  # Those that bring it to the rate that all share.
 
 
 def usable_videos(
-    found: Sequence[tuple[Episode, Demonstration]],
-    shown: Sequence[Demonstration],
-    card: Card,
-    backbone: Encoder,
-) -> dict[int, Demonstration]:
-    """By their places among those `found`, all at one rate. It logs why any is left out."""
+    found: Sequence[Entry], shown: Sequence[Entry], card: Card, backbone: Encoder
+) -> tuple[list[Usable], int]:
+    """Also gives their number of actions for each frame. It logs why any is left out."""
     if not found:
-        return {}
-    references = np.stack([_look(backbone, each) for each in shown[:: -(-len(shown) // _MOST_REFERENCES)]])
+        return [], 1
+    references = shown[:: -(-len(shown) // _MOST_REFERENCES)]
+    likeness = _likeness(backbone, [each.episode.frame(0) for each in references])
     named = any(each.task for each in shown)
-    kept, faults = {}, collections.defaultdict(list)
-    for place, (episode, video) in enumerate(found):
-        if fault := _fault(episode, video, card, named):
+    kept, faults = [], collections.defaultdict(list)
+    for video in found:
+        episode = video.episode
+        firsts = [episode.view(camera).frame(0) for camera in episode.cameras]
+        if fault := _fault(video, firsts, card, named) or _ELSEWHERE * (
+            likeness(firsts[0]) < _LEAST_LIKENESS
+        ):
             faults[fault].append(episode.id)
-        elif likeness(_look(backbone, video), references) < _LEAST_LIKENESS:
-            faults["they show another scene or viewpoint. Film them with the robot's camera"].append(
-                episode.id
-            )
         else:
             # Actions for each frame. Where a rate is unknown, the two are taken to be the same.
-            kept[place] = video, card.fps / episode.fps if card.fps and episode.fps else 1.0
+            kept.append((video, card.fps / episode.fps if card.fps and episode.fps else 1.0))
     for fault, ids in faults.items():
         _LOG.warning("Leaving out %d video(s) without actions, such as %s: %s.", len(ids), ids[0], fault)
-    stride = round(max(1, (card.fps or 0) / _RATE, *(steps for _, steps in kept.values())))
-    return {place: _at_stride(video, steps, stride) for place, (video, steps) in kept.items()}
+    stride = round(max(1, (card.fps or 0) / _RATE, *(steps for _, steps in kept)))
+    return [
+        Usable(video, np.rint(np.arange(0, video.length - 0.5, stride / steps)).astype(int))
+        for video, steps in kept
+    ], stride
 
 
-def _fault(episode: Episode, video: Demonstration, card: Card, named: bool) -> str:
-    shapes = [episode.view(camera).frame(0).shape for camera in episode.cameras]
+def _fault(video: Entry, firsts: Sequence[Frame], card: Card, named: bool) -> str:
+    episode, shapes = video.episode, [frame.shape for frame in firsts]
     aspects = [
         np.array([height / width for height, width, _ in each]) for each in (shapes, card.cameras.values())
     ]
@@ -62,27 +70,22 @@ def _fault(episode: Episode, video: Demonstration, card: Card, named: bool) -> s
             or (np.abs(aspects[0] / aspects[1] - 1) > _ASPECT_TOLERANCE).any()
         ),
         f"they have under {_LEAST_RATE} frames a second": (episode.fps or _LEAST_RATE) < _LEAST_RATE,
-        "they have one frame": len(video.features) < 2,
+        "they have one frame": video.length < 2,
     }
     return next((fault for fault, applies in faults.items() if applies), "")
 
 
-def _look(backbone: Encoder, shown: Demonstration) -> np.ndarray:
-    """The first frame's grid of features."""
-    grid = np.asarray(backbone.tracking_grids(next(iter(shown.films[0]())), backbone.config.image_size)[-1])
-    return grid.reshape(-1, grid.shape[-1])
-
-
-def likeness(cells: np.ndarray, references: np.ndarray) -> float:
+def _likeness(backbone: Encoder, references: Sequence[Frame]) -> Callable[[Frame], float]:
     """Other objects change a few cells. Another camera, which would void the labels, changes most."""
-    centre = references.mean((0, 1)) * (len(cells) > 1)
-    ours, theirs = (
-        x / (np.linalg.norm(x, axis=-1, keepdims=True) + 1e-9) for x in (cells - centre, references - centre)
-    )
-    return float(np.quantile((ours * theirs).sum(-1).max(0), 0.75))
 
+    def cells(frame: Frame) -> np.ndarray:
+        grid = np.asarray(backbone.tracking_grids(frame, backbone.config.image_size)[-1])
+        return grid.reshape(-1, grid.shape[-1])
 
-def _at_stride(video: Demonstration, steps_per_frame: float, stride: int) -> Demonstration:
-    frames = np.rint(np.arange(0, len(video.features) - 0.5, stride / steps_per_frame)).astype(int)
-    no_actions = np.zeros((len(frames) * stride, 0), np.float32)
-    return dataclasses.replace(video.resampled(frames, stride), actions=no_actions)
+    def directions(grids: np.ndarray) -> np.ndarray:
+        return (grids - centre) / (np.linalg.norm(grids - centre, axis=-1, keepdims=True) + 1e-9)
+
+    theirs = np.stack(list(map(cells, references)), axis=1)
+    centre = theirs.mean((0, 1)) * (len(theirs) > 1)
+    theirs = directions(theirs)
+    return lambda frame: float(np.quantile((theirs @ directions(cells(frame))[..., None]).max(1), 0.75))

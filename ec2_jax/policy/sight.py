@@ -12,6 +12,8 @@ from ec2_jax.models.matching import describe
 from ec2_jax.models.tracking import Sightings, find
 from ec2_jax.policy.landmarks import MOST_PIXELS
 
+Channels = Mapping[str, Any]  # A map from the backbone's channels to fewer.
+
 _CHANNELS = 32  # Of the grid in which keypoints are found.
 
 
@@ -25,7 +27,7 @@ class Eye:
     """One camera's. Only the main one has a tracker, and only a head with keypoints needs `channels`."""
 
     def __init__(
-        self, backbone: Encoder, tracker: Mapping[str, Any] | None, channels: Mapping[str, Any] | None
+        self, backbone: Encoder, tracker: Mapping[str, Any] | None, channels: Channels | None
     ) -> None:
         self._backbone = backbone
         searching = tracker and (tracker["search"], [each for _, each in sorted(tracker["centres"].items())])
@@ -38,8 +40,8 @@ class Eye:
         return Sight(features, *rest)
 
 
-def fit_channels(backbone: Encoder, frames: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """The whitened leading components of the grid's channels, since every step's grid is kept in memory."""
+def fit_channels(backbone: Encoder, frames: Sequence[np.ndarray]) -> Channels:
+    """The whitened leading components of the grid's channels, since every step's grid is kept."""
     grids = backbone.read(frames, 0, MOST_PIXELS, _whole_grid, ())[1]
     cells = grids.reshape(-1, grids.shape[-1])
     mean = cells.mean(0)

@@ -23,6 +23,7 @@ class Maker(NamedTuple):
     libraries: tuple[str, ...] = ()
 
 
+_ENCODING = ("backbones/*.py", "models/kernels/winograd.py", "data/features.py", "data/video.py")
 # What makes each kind of entry, beside its inputs. So an upgrade or an edit never meets a stale one.
 MAKERS = {
     "recordings": Maker(
@@ -31,10 +32,8 @@ MAKERS = {
     ),
     "meshes": Maker(("envs/meshes.py",), ("fast-simplification",)),
     "prepared": Maker(("data/**/*.py",), ("av", "pillow")),
-    "features": Maker(
-        ("backbones/*.py", "models/kernels/winograd.py", "data/features.py", "data/video.py"),
-        ("jax", "pillow"),
-    ),
+    "features": Maker(_ENCODING, ("jax", "pillow")),
+    "grids": Maker((*_ENCODING, "policy/sight.py"), ("jax", "pillow")),
     "latents": Maker(("data/features.py",)),
     "downloads": Maker(()),
 }

@@ -57,7 +57,7 @@ def describe_cost(config: SweepConfig, cells: Sequence[Cell], folder: Path) -> s
                 * (episode.step + look / episode.video_stride)
             )
             shared[cell.seed, cell.task, cell.camera, "videos"] = filming
-            own += filming / 2 + fit.videos.reading.steps * _READER_STEP
+            own += fit.videos.reading.steps * _READER_STEP
         scorings = 1 + (fit.fitting.steps // fit.evaluate_every if fit.evaluate_every else 0)
         if cell.task in JOINT_TASKS:
             shared[cell[:-1]] = 2 * (trains and fit.adapt) * _training(model.model, fit.adaptation)

@@ -9,7 +9,8 @@ from ec2_jax.config import Modality, ScoringConfig
 from ec2_jax.envs.sentences import all_sentences
 from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_setup
-from ec2_jax.imitation.selection import Lesson, Lessons, default_instructions
+from ec2_jax.imitation.encoding import Lesson
+from ec2_jax.imitation.selection import Lessons, default_instructions
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import Instruction
 
