@@ -55,6 +55,7 @@ _OWN_FLAGS = {
     "data": ("--data", "a dataset to use in place of simulated recordings; repeat it for several"),
     "model_path": ("--model", "a pre-trained model's folder or Hub id (required)"),
     "policy_path": ("--policy", "an exported policy's folder or Hub id (required)"),
+    "few_shot_path": ("--few-shot", "the workdir of a few_shot run, whose language of motion to show"),
     "trust": ("--trust", "module:Class, a class from outside ec2_jax that the model may import; repeatable"),
     "shard": ("--shard", "I/N: run only the Ith of N parts, from 0"),
     "dry_run": ("--dry-run", "print the cost and rebuild the tables, but run nothing"),

@@ -124,6 +124,7 @@ class CorpusSource(CommandConfig):
 class AnalyzeConfig(CorpusSource):
     model_path: str = ""
     trust: tuple[str, ...] = ()  # The import paths that the model may name.
+    few_shot_path: str = ""  # Set, that run's language of motion is measured instead.
     training: TrainingConfig = TrainingConfig(steps=1000, learning_rate=1e-3)  # Of the first-frame speaker.
 
 

@@ -147,8 +147,6 @@ _MT50 = {
     "policy.steps_factor": 7,
 }
 
-_MOTION_LANGUAGE = {"videos.labeller": "language", "policy.head": "motion", "policy.hidden": (256,)}
-
 # Corpus tasks that share an object with a test task, or its motion.
 _RELATIVES = ("button-press", "coffee-button", "disassemble", "drawer-close", "pick-place")
 
@@ -171,8 +169,9 @@ PRESETS: dict[str, Values] = {
     "first_frame": _FIRST_FRAME,
     "no_videos": {"videos.labeller": "none"},
     "inverse_dynamics": {"videos.labeller": "direct"},
-    "motion_language": _MOTION_LANGUAGE,
-    "no_game": {**_MOTION_LANGUAGE, "videos.game": "none"},
+    "language": {"videos.labeller": "language"},
+    "no_game": {"videos.labeller": "language", "videos.game": "none"},
+    "motion_gpt": {"videos.labeller": "language", "policy.head": "motion", "policy.hidden": (256,)},
     "videos_alone": {"videos.alone_for": mt50.HELD_OUT},
     "other_videos": {"videos.none_for": mt50.HELD_OUT},
     "frozen": {"adapt": False},

@@ -2,25 +2,29 @@
 
 import dataclasses
 import logging
+import re
 
 import numpy as np
 import pytest
 
 import ec2_jax
 from ec2_jax import mt50
+from ec2_jax.analysis.motion import Narrated, lexicon
 from ec2_jax.config import DemonstrationConfig, ImitationConfig, PolicyConfig, VideoConfig
 from ec2_jax.data.episodes import Episode, encode_png
 from ec2_jax.data.rlds import Dataset, write_dataset
 from ec2_jax.envs import recording
 from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
-from ec2_jax.imitation import fitting
+from ec2_jax.imitation import encoding, fitting
 from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.resting import speed_gains
 from ec2_jax.imitation.sampling import ExampleSampler
 from ec2_jax.imitation.selection import Choice, select_lessons
+from ec2_jax.policy.sight import Eye
 from ec2_jax.sweeps.scores import Group
 from ec2_jax.sweeps.tables import build_tables
+from ec2_jax.training.metrics import read_metrics
 from tests.support import ROOT, assert_same_trees, run_here
 
 MODEL = ROOT / "tests/data/version1/policy/model"
@@ -69,8 +73,18 @@ def test_videos_at_half_the_rate_get_their_true_states_and_actions(tmp_path):
         dynamics=dataclasses.replace(videos.dynamics, steps=400),
     )
     shown, unlabelled = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))
-    labelled = label(ImitationConfig(videos=videos), tmp_path / "fit", shown, unlabelled)
-    for video, truth in zip(labelled, hidden, strict=True):
+    plain, spoken = (
+        label(
+            ImitationConfig(videos=dataclasses.replace(videos, labeller=name)),
+            tmp_path / "fit",
+            shown,
+            unlabelled,
+        )
+        for name in ("state", "language")
+    )
+    assert plain[0].messages is None and len(np.unique(spoken[0].messages, axis=0)) > 10
+    assert read_metrics(tmp_path / "fit/messages")[-1]["game_accuracy"] > 0.15  # Chance is 1 in 38 moments.
+    for video, truth in zip(plain + spoken, 2 * hidden, strict=True):
         assert np.abs(video.proprio - truth.proprio[::2]).mean() < 0.15 * truth.proprio.std()
         assert np.abs(video.actions - truth.actions).mean() < 0.3 * truth.actions.std()
         assert np.abs(video.actions).max() <= max(np.abs(each.actions).max() for each in shown)
@@ -163,12 +177,13 @@ def test_without_a_state_the_actions_are_read_straight_from_the_frames(tmp_path)
 
 
 @pytest.mark.slow
-def test_few_shot_learns_a_task_that_has_only_videos(tmp_path):
+def test_few_shot_learns_a_task_that_has_only_videos_and_analyze_shows_its_language(tmp_path):
     write_dataset(tmp_path / "shown", list(map(wander, range(3))))
     write_dataset(tmp_path / "filmed", [filmed(wander(index, "roam"), 2) for index in (4, 5)])
     data = "--data", tmp_path / "shown", "--data", tmp_path / "filmed"
     quick = (
-        "--config.fitting.steps=25",
+        "--config=few_shot:motion_gpt",
+        "--config.fitting.steps=30",
         "--config.videos.reading.steps=50",
         "--config.videos.dynamics.steps=50",
     )
@@ -179,6 +194,44 @@ def test_few_shot_learns_a_task_that_has_only_videos(tmp_path):
         policy.reset(text=sentence)
         chunks.append(policy.infer(wander(9).frame(0), wander(9).proprio[0]))
     assert not np.array_equal(*chunks)
+    losses = [row["message_loss"] for row in read_metrics(tmp_path / "run")]
+    assert losses[-1] < losses[0]
+
+    given = "--model", MODEL, "--few-shot", tmp_path / "run"
+    run_here("analyze", tmp_path / "analysis", *given)
+    assert (tmp_path / "analysis/report.html").read_text().count("<video") > 8
+    with pytest.raises(SystemExit, match="was made from another data"):
+        run_here("analyze", tmp_path / "other", *given, *data[:2])
+    with pytest.raises(SystemExit, match="holds no finished few_shot run"):
+        run_here("analyze", tmp_path / "other", *given[:3], tmp_path / "analysis")
+
+
+def test_a_symbol_is_shown_with_the_action_and_the_clips_that_go_with_it():
+    rng = np.random.default_rng(0)
+    actions = rng.standard_normal((2, 200, 2))
+    messages = np.stack([8 * (actions[..., 1] < 0), rng.integers(9, size=(2, 200))], axis=-1)
+    videos = [
+        Narrated(task, lambda: np.zeros((200, 32, 32, 3), np.uint8), said, done)
+        for task, said, done in zip(("<b>", "roam"), messages, actions, strict=True)
+    ]
+    shown = lexicon(videos, ("x", "y"))
+    np.testing.assert_allclose(shown.details["motion_correlations"], [[0, -0.8], [0, 0]], atol=0.12)
+    low = shown.sections[0].cards[0]
+    assert low.title == "Symbol 0 at level 0" and re.search(r"y \+0\.[78]", low.lines[1])
+    assert set(low.lines[2].split(", ")) == {"<b>", "roam"}
+
+
+def test_features_and_grids_are_encoded_once_and_stay_on_disk(tmp_path, monkeypatch):
+    groups = [wander(0)], [filmed(wander(5, "roam")), filmed(wander(6), 2)]
+    first = lessons_of(tmp_path / "first", *groups)
+    monkeypatch.setattr(encoding, "Eye", None)
+    again = lessons_of(tmp_path / "again", *groups)
+    model = ec2_jax.load_model(MODEL)
+    for one, other in zip(first.taught, again.taught, strict=True):
+        shown = other.demonstration
+        sight = Eye(model.backbone, None, again.channels)(list(shown.films[0]()))
+        assert_same_trees((sight.features, sight.grid), (shown.features, shown.grids[:, 0]))
+        assert not shown.grids.flags.writeable and one.clip == other.clip
 
 
 def test_mt50_is_reported_by_task_by_tier_and_apart():

@@ -20,7 +20,7 @@ from ec2_jax.policy.model import Model
 from ec2_jax.training.loop import Monitor, Variables, train
 
 LABELLERS = "labellers"  # Their folder, within a fit's.
-_DISPATCH_OF_GRIDS = 25
+_DISPATCH_OF_GRIDS = 10  # With more, each dispatch's batches would be mapped afresh, which is slow.
 
 
 def fit_head(

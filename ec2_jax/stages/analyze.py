@@ -20,6 +20,7 @@ from ec2_jax.methods.corpus import Corpus
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.policy.model import Model, build_method, load_model
 from ec2_jax.runtime.blocks import in_blocks
+from ec2_jax.stages.motion import language_of_motion
 from ec2_jax.stages.pretrain import corpus_of
 from ec2_jax.stages.workdir import stage
 from ec2_jax.training.loop import train
@@ -49,6 +50,8 @@ class _Sample(NamedTuple):
 @stage
 def run(config: AnalyzeConfig, workdir: Path) -> Outcome:
     model = load_model(config.model_path, config.trust)
+    if config.few_shot_path:
+        return language_of_motion(config, model, workdir)
     model.check_speaks()
     corpus = corpus_of(config, model.backbone, model.tokenizer)
     if not corpus.playable:

@@ -107,6 +107,26 @@ def opened(workdir: files.PathLike, command: str, config: Any, shared: bool = Fa
             hosts.on_leader(mirror.push)
 
 
+def config_of[Config](folder: Path, command: str, schema: type[Config], changes: Mapping[str, Any]) -> Config:
+    """A finished run's. Its inputs may have moved, as the `changes` say, but must hold what they held."""
+    before = _finished_run(folder, command)
+    config = from_dict(schema, before["config"] | changes)
+    now = _input_digests(config)
+    if changed := [key for key in ("model_path", "data") if before["inputs"].get(key) != now.get(key)]:
+        raise UserError(f"{folder} was made from another {changed[0]}. Give it the same --model and --data.")
+    return config
+
+
+def _finished_run(folder: Path, command: str) -> dict[str, Any]:
+    path = folder / "config.json"
+    if (
+        not (folder / "results.json").exists()
+        or (run := files.read_json(path, "config"))["command"] != command
+    ):
+        raise UserError(f"{folder} holds no finished {command} run. Give the --workdir of one.")
+    return run
+
+
 def _input_digests(config: Any) -> dict[str, str]:
     """What the config's paths and import paths hold now."""
     digests = {}
@@ -120,6 +140,8 @@ def _input_digests(config: Any) -> dict[str, str]:
             digests[key] = "+".join(open_dataset(path).digest() for path in value)
         elif key == "demonstrations_from" and value:
             digests[key] = open_dataset(value).digest()
+        elif key == "few_shot_path" and value:
+            digests[key] = files.digest_value(_finished_run(Path(value).expanduser(), "few_shot"))
         elif key == "source" and value:
             digests[key] = open_source(value, config.reader).digest()
         elif key in _FILE_SETTINGS and (path := Path(value).expanduser()).is_file():
