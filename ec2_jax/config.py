@@ -273,8 +273,6 @@ class ImitationConfig:
     # For a policy with several tasks, pre-training first goes on over its demonstrations.
     adapt: bool = True
     adaptation: TrainingConfig = TrainingConfig(steps=250, batch_size=32, learning_rate=1e-3)
-    # The game rewards telling one task's clips apart, which an instruction must not do.
-    aligned_game_weight: NonNegativeFloat = 0.1
 
 
 @settings

@@ -70,7 +70,8 @@ def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     assert (config.adapt, config.policy.view_noise, config.policy.most_choices) == (True, 2, 0)
     assert head.most_choices == 0
     config = reopened(tmp_path, 3, {"policy": {}})
-    assert (config.adapt, config.policy.most_choices, config.aligned_game_weight) == (True, 32, 1)
+    assert (config.adapt, config.policy.most_choices) == (True, 32)
+    assert reopened(tmp_path, 6, {"policy": {}, "aligned_game_weight": 0.1}) == FewShotConfig()
     config = reopened(tmp_path, 5, {"policy": {}})
     assert (config.policy.track, config.policy.match_sentences) == (True, False)
 

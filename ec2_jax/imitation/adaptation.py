@@ -13,6 +13,7 @@ from ec2_jax.policy.model import Model, build_method
 from ec2_jax.training.loop import train
 
 _ALIGNMENT_WEIGHT = 2.0
+_GAME_WEIGHT = 0.1  # The game rewards telling one task's clips apart, which an instruction must not do.
 _CLIP_NOISE = 0.6  # With less, the speaker learns its few clips by heart and misnames new ones.
 
 
@@ -38,7 +39,7 @@ def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path)
     sampler = ClipSampler(clips, whitening(features), model.tokenizer, settings)
     method = build_method(settings, list(dict.fromkeys([*model.method.vocabulary, *sampler.vocabulary])))
     variables = train(
-        method.clone(game_weight=config.aligned_game_weight) if aligned else method,
+        method.clone(game_weight=_GAME_WEIGHT) if aligned else method,
         sampler.sample,
         config.adaptation,
         seed=config.seed,

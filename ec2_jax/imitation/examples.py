@@ -167,4 +167,10 @@ def instruction_choices(
             need = _NEEDS[card.modality]
             raise UserError(f"To be instructed by {card.modality}, task {demonstration.task!r} needs {need}.")
         allowed.append(choices)
-    return [instruction for _, instruction in owned], allowed
+    instructions = [instruction for _, instruction in owned]
+    if card.modality == "video":
+        return instructions, allowed
+    # Many episodes share a sentence, which is encoded once.
+    places: dict[Any, int] = {}
+    numbers = [places.setdefault(text, len(places)) for text in instructions]
+    return list(places), [[numbers[choice] for choice in choices] for choices in allowed]

@@ -9,11 +9,12 @@ _HEAD_BEFORE: dict[int, dict[str, float]] = {
 }
 # Policies before version 4, and configs before 5, read one frame's layout and were not taught to stop.
 FIRST_FRAME = {"track": False, "rest": 0.0, "ample_from": 0, "variance_floor": 0.0}
-_FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}, 4: {"aligned_game_weight": 1.0}}
+_FIT_BEFORE: dict[int, dict[str, float]] = {2: {"adapt": False}}
 # Policies before version 4, and configs before 5, took a robot's signals as they came.
 _RAW_SIGNALS = {"unwrap_angles": False, "bound_state": False, "skip_waits": False}
 # Policies before version 5, and configs before 6, gave every sentence to the GPT as it came.
 ANY_SENTENCE = {"match_sentences": False}
+_REMOVED = ("aligned_game_weight",)  # From configs, in version 7.
 
 
 def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float]:
@@ -35,5 +36,6 @@ def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
         fit: dict[str, Any] = _before(_FIT_BEFORE, version)
         if version < 6 and content.get("command") == "few_shot" and config.get("data"):
             fit |= {"videos": {"labeller": "none"}}  # Episodes without actions were left out.
+        config = {name: value for name, value in config.items() if name not in _REMOVED}
         return content | {"config": fit | config | {"policy": head | config["policy"]}}
     return content
