@@ -75,6 +75,7 @@ def test_an_instruction_video_is_another_episode_of_the_same_task(demo):
     model, rng = ec2_jax.load_model(demo / "model"), np.random.default_rng(0)
     shown = [demonstration(model, index, task) for index, task in enumerate("ababa")]
     videos, allowed = instruction_choices(model, card("video", video_noise=0), shown, rng)
+    allowed = list(map(list, allowed))
     assert allowed == [[2, 4], [3], [0, 4], [1], [0, 2]]
     assert np.array_equal(videos, [each.as_video(model) for each in shown])
     _, noisy = instruction_choices(model, card("video"), shown, rng)

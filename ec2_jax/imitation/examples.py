@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -55,7 +55,7 @@ def make_examples(
 
     wanted = None if card.head.frame_scale else 0  # Of a frame's features, which are large.
 
-    def examples(demonstration: Demonstration, choices: list[int]) -> Examples:
+    def examples(demonstration: Demonstration, choices: np.ndarray) -> Examples:
         steps, stride = np.arange(len(demonstration.features)), demonstration.stride
         times = np.repeat(steps[:, None] - lags // stride, PROMPTS_PER_FRAME, axis=0)
         prompts = rng.choice(choices, len(times))
@@ -135,7 +135,7 @@ def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstratio
 
 def instruction_choices(
     model: Model, card: Card, demonstrations: Sequence[Demonstration], rng: np.random.Generator
-) -> tuple[list[Instruction], list[list[int]]]:
+) -> tuple[list[Instruction], Iterator[Int[np.ndarray, "choice"]]]:
     """The instructions, and which may prompt each demonstration. Its own video never does."""
     owned: list[tuple[int, Instruction]]
     if card.modality == "text":
@@ -154,23 +154,21 @@ def instruction_choices(
             for _ in range(copies if card.head.video_noise else 1)
         ]
 
-    allowed, by_task = [], collections.defaultdict(list)
-    for choice, (owner, _) in enumerate(owned):
-        by_task[demonstrations[owner].task].append((choice, owner))
-    for index, demonstration in enumerate(demonstrations):
-        choices = [
-            choice
-            for choice, owner in by_task[demonstration.task]
-            if card.modality == "text" or owner != index
-        ]
-        if not choices:
-            need = _NEEDS[card.modality]
-            raise UserError(f"To be instructed by {card.modality}, task {demonstration.task!r} needs {need}.")
-        allowed.append(choices)
-    instructions = [instruction for _, instruction in owned]
-    if card.modality == "video":
-        return instructions, allowed
-    # Many episodes share a sentence, which is encoded once.
-    places: dict[Any, int] = {}
-    numbers = [places.setdefault(text, len(places)) for text in instructions]
-    return list(places), [[numbers[choice] for choice in choices] for choices in allowed]
+    places: dict[Any, int] = {}  # Many episodes share a sentence, which is encoded once.
+    keys = [text if isinstance(text, str) else place for place, (_, text) in enumerate(owned)]
+    pairs = collections.defaultdict(list)
+    for key, (owner, _) in zip(keys, owned, strict=True):
+        pairs[demonstrations[owner].task].append((places.setdefault(key, len(places)), owner))
+    by_task = {task: np.array(each).T for task, each in pairs.items()}
+    for task in dict.fromkeys(each.task for each in demonstrations):
+        if task not in by_task or (card.modality == "video" and not np.ptp(by_task[task][1])):
+            raise UserError(
+                f"To be instructed by {card.modality}, task {task!r} needs {_NEEDS[card.modality]}."
+            )
+
+    def allowed(index: int) -> np.ndarray:
+        choices, owners = by_task[demonstrations[index].task]
+        return choices if card.modality == "text" else choices[owners != index]
+
+    instructions = dict(zip(keys, (instruction for _, instruction in owned), strict=True))
+    return list(instructions.values()), map(allowed, range(len(demonstrations)))
