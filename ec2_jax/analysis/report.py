@@ -33,6 +33,7 @@ class Section:
     figure: Media | None = None
     table: Sequence[Sequence[str]] = ()  # The first row is the header.
     cards: Sequence[Card] = ()
+    pairs: Sequence[tuple[Card, Card]] = ()  # Each stays side by side at any width.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Outcome, Section
-from ec2_jax.commands import JOINT_TASKS, DemoConfig, policy_settings
-from ec2_jax.config import Modality
+from ec2_jax.commands import JOINT_TASKS, DemoConfig, FewShotConfig, policy_settings
+from ec2_jax.config import Modality, ScoringConfig
 from ec2_jax.evaluation.records import Scored, remembered
 from ec2_jax.evaluation.scoring import score
 from ec2_jax.evaluation.setups import own_setup
+from ec2_jax.imitation.selection import Lessons
 from ec2_jax.methods.base import check_carries_policy
 from ec2_jax.plugins import import_paths
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.model import load_model
 from ec2_jax.policy.readme import add_scores
 from ec2_jax.presets import head_settings
-from ec2_jax.stages.few_shot import fit_policy, online_successes
+from ec2_jax.stages.comparison import SIDES, comparison_outcome, comparison_settings
+from ec2_jax.stages.few_shot import fit_policy, gather, online_successes
 from ec2_jax.stages.pretrain import pretrain
 from ec2_jax.stages.workdir import stage
 
@@ -25,6 +27,7 @@ _LOG = logging.getLogger(__name__)
 _MODALITIES: tuple[Modality, ...] = ("text", "video")
 _PAIR = "faucet-together"
 _FAUCETS = JOINT_TASKS[_PAIR]
+_PAIRED_FILMS = 2
 
 
 @stage
@@ -33,9 +36,8 @@ def run(config: DemoConfig, workdir: Path) -> Outcome:
     head_settings(config, config.model)  # A conflict is refused before the minutes of pre-training.
     pretraining = pretrain(config, workdir)
     demo = _Demo(config, workdir)
-    return Outcome.joined(
-        [demo.test_tasks(), demo.faucets(), pretraining, Outcome({}, {}, [], demo.policies)]
-    )
+    parts = [demo.test_tasks(), demo.videos(), demo.faucets(), pretraining]
+    return Outcome.joined([*parts, Outcome({}, {}, [], demo.policies)])
 
 
 def _note_scores(folder: Path, results: dict[str, Scored]) -> None:
@@ -62,8 +64,8 @@ class _Demo:
             results[modality], best = [], []
             for task in self.config.tasks:
                 name = f"{task}/{modality}"
-                policy = self._fit(name, task, modality)
-                results[modality].append(self._score(name, policy, task, task))
+                policy = self._fit(name, policy_settings(self.config, task, modality))
+                results[modality].append(self._score(name, policy, task))
                 _note_scores(self.policies[-1], {task: results[modality][-1]})
                 best.append(online_successes(self.workdir / "fits" / name).get("success_best", 0))
             successes, episodes = sections.pooled([result.record for result in results[modality]])
@@ -87,14 +89,36 @@ class _Demo:
             summary, {"protocols": sections.protocols(records["text"]), "evaluations": records}, shown
         )
 
+    def videos(self) -> Outcome:
+        """One policy for many tasks, fitted with videos that have no actions and again without them."""
+        tasks = self.config.comparison.tasks
+        if not tasks:
+            return Outcome({}, {}, [])
+        config = comparison_settings(self.config)
+        lessons = gather(config, self.model)
+        # The control keeps the card, and so the head that was chosen for the videos.
+        sides = zip(SIDES, (lessons, lessons._replace(videos=())), strict=True)
+        results = {}
+        for side, taught in sides:
+            name = side.replace("_", "-")
+            _LOG.info("One demonstration of each of %d tasks, %s:", len(config.tasks), side.replace("_", " "))
+            policy = self._fit(name, config, taught)
+            scored = {
+                task: self._score(f"{name}/{task}", policy, task, scoring=config.scoring, films=_PAIRED_FILMS)
+                for task in tasks
+            }
+            _note_scores(self.policies[-1], scored)
+            results[side] = list(scored.values())
+        return comparison_outcome(lessons, results)
+
     def faucets(self) -> Outcome:
         """One policy for two tasks that only the instruction tells apart."""
         summary, records, cards = {}, [], []
         table = [("Instructed by", "Did the task it was told", "Did the task it was not told")]
         for modality, name in zip(_MODALITIES, ("faucet", "faucet-video"), strict=True):
-            policy = self._fit(name, _PAIR, modality)
+            policy = self._fit(name, policy_settings(self.config, _PAIR, modality))
             results = {
-                (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told)
+                (task, told): self._score(f"{name}/{task}-told-{told}", policy, task, told=told)
                 for task, told in itertools.product(_FAUCETS, repeat=2)
             }
             _note_scores(self.policies[-1], {task: results[task, task] for task in _FAUCETS})
@@ -118,18 +142,25 @@ class _Demo:
             [Section("The instruction matters", text, table=table, cards=cards)],
         )
 
-    def _fit(self, name: str, task: str, modality: Modality) -> BatchedPolicy:
-        config = policy_settings(self.config, task, modality)
+    def _fit(self, name: str, config: FewShotConfig, lessons: Lessons | None = None) -> BatchedPolicy:
         self.policies.append(self.workdir / "policies" / name)
         fits = self.workdir / "fits"
         # Only the faucet pair adapts the model, and both its policies take the same one.
-        return fit_policy(config, self.model, fits / name, fits / "adaptation", self.policies[-1])
+        return fit_policy(config, self.model, fits / name, fits / "adaptation", self.policies[-1], lessons)
 
-    def _score(self, name: str, policy: BatchedPolicy, task: str, told: str) -> Scored:
+    def _score(
+        self,
+        name: str,
+        policy: BatchedPolicy,
+        task: str,
+        *,
+        told: str = "",
+        scoring: ScoringConfig | None = None,
+        films: int = 1,
+    ) -> Scored:
+        told, protocol = told or task, scoring or self.config.scoring
         setup, instructions = own_setup(policy, task), policy.instructions[told]
-        scored = remembered(
-            self.workdir, name, lambda: score(policy, setup, self.config.scoring, instructions, films=1)
-        )
+        scored = remembered(self.workdir, name, lambda: score(policy, setup, protocol, instructions, films))
         misled = "" if told == task else f", but told {told}"
         _LOG.info(
             "%s by %s%s: %s",

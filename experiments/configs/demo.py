@@ -2,7 +2,8 @@
 
 python -m experiments.demo --workdir runs/demo
 
-On two CPU cores it takes about 7 minutes, and solves about 90% of episodes by sentence and by video.
+It solves about 90% of episodes by sentence and by video, and measures what videos without actions add to one
+demonstration a task. docs/results.md has its figures and its time on two CPU cores.
 """
 
 from ml_collections import ConfigDict
@@ -44,6 +45,10 @@ def get_config(preset: str = "demo") -> ConfigDict:
     config.fitting.steps = 3000
     config.fitting.batch_size = 128
     config.fitting.learning_rate = 0.002
+
+    config.comparison.videos = 24
+    config.comparison.reading_steps = 3500
+    config.comparison.fitting_steps = 2000
 
     config.evaluation.episodes = 20
 
