@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 import ec2_jax
+from ec2_jax.analysis.report import render_report
+from ec2_jax.analysis.sections import rollout_card
+from ec2_jax.cli import load_config
 from ec2_jax.config import DemonstrationConfig
 from ec2_jax.data.episodes import Episode, encode_png
 from ec2_jax.data.rlds import write_dataset
@@ -18,7 +21,11 @@ from ec2_jax.data.video import encode_mp4
 from ec2_jax.envs import recording
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
+from ec2_jax.evaluation.records import Scored
 from ec2_jax.evaluation.scoring import MismatchWarning
+from ec2_jax.imitation.selection import Lessons
+from ec2_jax.stages.comparison import comparison_outcome, comparison_settings
+from ec2_jax.training.metrics import read_metrics
 from tests.support import read_results, run_command, run_here, run_python
 
 SENTENCE = "open the drawer"
@@ -64,6 +71,70 @@ def test_the_demo_learns_and_records_how(demo):
     assert len(results["faucet_evaluations"]) == 8
 
 
+def test_the_two_sides_of_the_comparison_differ_only_in_the_videos(demo):
+    names, results = ("with-videos", "without-videos"), read_results(demo)
+    one, other = (ec2_jax.load_policy(demo / "policies" / name) for name in names)
+    assert one.card == other.card
+    assert one.card.demonstrations == 2 and one.card.head.keypoints
+    rows = [read_metrics(demo / "fits" / name)[-1] for name in names]
+    assert [row["step"] for row in rows] == [results["config"]["comparison"]["fitting_steps"]] * 2
+    assert rows[0]["loss"] != rows[1]["loss"]
+    assert [(demo / "fits" / name / "labellers").exists() for name in names] == [True, False]
+
+    played = []
+    for side, (record,) in results["comparison_evaluations"].items():
+        assert results["summary"][f"success_{side}"] == record["success_rate"]
+        played.append([(record["seed"], each["start"], each["instruction"]) for each in record["episodes"]])
+    assert played[0] == played[1]
+
+
+def test_each_side_of_the_comparison_keeps_its_own_scores_and_films(demo):
+    (record,) = read_results(demo)["comparison_evaluations"]["with_videos"]
+
+    def scored(film, *solved):
+        episodes = [record["episodes"][0] | {"success": each} for each in solved]
+        own = record | {"episodes": episodes}
+        return [Scored(own, [rollout_card(own, index, film) for index in range(2)])]
+
+    results = {
+        "without_videos": scored(b"without", False, False, True, False),
+        "with_videos": scored(b"with", True, True, False, False),
+    }
+    outcome = comparison_outcome(Lessons(None, [], []), results)
+    assert outcome.summary == {"success_with_videos": 0.5, "success_without_videos": 0.25}
+    page = render_report("demo", outcome.sections)
+    assert "only with the videos: 2. Only without them: 1." in page
+    shown = [
+        [
+            (base64.b64decode(film), title, int(episode))
+            for film, title, episode in re.findall(r'base64,(.*?)".*?<b>(.*?)</b>.*?episode (\d)', pair, re.S)
+        ]
+        for pair in page.split('class="pair"')[1:]
+    ]
+    assert shown == [[(b"with", "With videos", n), (b"without", "Without videos", n)] for n in range(2)]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tasks": "kitchen-light", "demonstrations.count": "25"},
+        {"demonstrations.starts_from": "hammer", "evaluate_every": "100"},
+        {"evaluation.engine": "mjx"},
+        {"videos.count": "5", "videos.none_for": "drawer-open", "videos.labeller": "none"},
+    ],
+)
+def test_the_settings_of_the_demos_other_policies_leave_the_comparison_alone(changes):
+    changed, usual = (comparison_settings(load_config("demo", "demo", each)) for each in (changes, {}))
+    assert changed == usual
+
+
+def test_a_task_that_is_chosen_for_the_comparison_gets_videos():
+    config = comparison_settings(load_config("demo", "demo", {"comparison.tasks": "reach"}))
+    assert set(config.tasks) - set(config.videos.none_for) == {"reach"}
+    with pytest.raises(ec2_jax.UserError, match="comparison mixes two suites"):
+        load_config("demo", "demo", {"comparison.tasks": "kitchen-light"})
+
+
 def test_the_report_needs_no_other_file_and_its_films_play(demo):
     sources = re.findall(r'(?:src|href)="([^"]*)"', (demo / "report.html").read_text())
     assert all(source.startswith("data:") for source in sources)
@@ -96,7 +167,7 @@ def test_a_lost_policy_is_made_again_the_same_and_nothing_else_is(demo, cache, t
 def test_fitting_leaves_the_model_and_the_backbone_frozen(demo):
     for name in ("model.safetensors", "backbone.safetensors"):
         copies = list((demo / "policies").rglob(name))
-        assert len(copies) == 4
+        assert len(copies) == 6
         assert {path.read_bytes() for path in copies} == {(demo / "model" / name).read_bytes()}
 
 
