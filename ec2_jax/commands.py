@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from ec2_jax import mt50
 from ec2_jax.config import (
     BackboneConfig,
+    ComparisonConfig,
     CorpusConfig,
     DemonstrationConfig,
     EngineName,
@@ -47,6 +48,7 @@ _SUITES = {"metaworld": TEST_TASKS, "kitchen": tuple(KITCHEN_TASKS)}
 _CHOICES: dict[str, tuple[str, Collection[str]]] = {
     **dict.fromkeys(("tasks", "corpus.tasks", "demonstrations.starts_from"), ("task", TASKS)),
     **dict.fromkeys(("videos.alone_for", "videos.none_for"), ("task", TASKS)),
+    **dict.fromkeys(("comparison.tasks", "comparison.other_tasks"), ("task", TASKS)),
     **dict.fromkeys(("camera", "cameras", "corpus.cameras", "demonstrations.camera"), ("camera", CAMERAS)),
 }
 
@@ -225,9 +227,11 @@ class EvaluateConfig(CommandConfig):
 @settings
 class DemoConfig(PretrainConfig, FitConfig):
     tasks: Names = TEST_TASKS  # Each gets a policy for each kind of instruction.
+    comparison: ComparisonConfig = ComparisonConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_one_suite("comparison", (*self.comparison.tasks, *self.comparison.other_tasks))
         if self.demonstrations.count < 2:
             raise UserError(
                 "demonstrations.count is 1, but a video policy needs two: one instructs the other."

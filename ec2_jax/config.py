@@ -256,6 +256,26 @@ class VideoConfig:
 
 
 @settings
+class ComparisonConfig:
+    """The demo's policy for many tasks, fitted with videos and without. Each task has one demonstration."""
+
+    # These get videos, and are scored. Empty: no comparison.
+    tasks: tuple[str, ...] = ("button-press-topdown-wall", "coffee-button", "drawer-open", "window-open")
+    # Their demonstrations show the labeller the rest of the workspace.
+    other_tasks: tuple[str, ...] = (
+        *("button-press", "button-press-topdown", "coffee-pull", "dial-turn", "door-open", "door-unlock"),
+        *("drawer-close", "faucet-close", "faucet-open", "hammer", "hand-insert", "handle-press"),
+        *("handle-press-side", "handle-pull-side", "lever-pull", "peg-unplug-side", "pick-place-wall"),
+        *("plate-slide", "push", "reach", "reach-wall"),
+    )
+    videos: PositiveInt = 24  # Of each of `tasks`.
+    # In place of `videos.reading.steps`, `videos.dynamics.steps` and `fitting.steps`.
+    reading_steps: PositiveInt = 3500
+    dynamics_steps: PositiveInt = 2000
+    fitting_steps: PositiveInt = 2000
+
+
+@settings
 class ImitationConfig:
     """How a model is adapted and a head is trained."""
 

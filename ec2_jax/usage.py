@@ -36,6 +36,8 @@ MEANINGS = {
     "demonstrations.camera": "The camera that records simulated demonstrations: left, right or top.",
     "videos.count": "Simulated videos without actions to record of each task. Those of --data are all used.",
     "videos.labeller": "How videos get their actions: state, direct, language, or none to leave them out.",
+    "comparison.tasks": "The tasks that are scored with videos and without. Leave it empty to skip that.",
+    "comparison.videos": "Videos without actions to record of each of those tasks.",
     "policy.head": "regression, flow, motion or your own module:Class. Many demonstrations choose flow.",
     "policy.chunk": "Actions predicted per inference. 0 chooses by the control rate.",
     "policy.track": "Track objects at every inference. If false, they are located in the first frame only.",
@@ -82,7 +84,7 @@ USAGES = {
     "demo": Usage(
         "--config.tasks=hammer --config.demonstrations.count=25",
         "tasks demonstrations.count demonstrations.camera corpus.clips_per_task model.method model.size "
-        "training.steps fitting.steps evaluation.episodes seed workers",
+        "training.steps fitting.steps comparison.tasks comparison.videos evaluation.episodes seed workers",
         {"tasks": "Simulated tasks. Each gets one policy instructed by text and one by video."},
     ),
     "prepare": Usage(
