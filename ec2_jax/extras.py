@@ -16,14 +16,15 @@ def needing_full_install(work: str) -> Iterator[None]:
         raise _missing(work, str(error.name).partition(".")[0]) from error
 
 
-def check_installed(work: str, library: str) -> None:
-    """For a library that only another process imports."""
+def check_installed(work: str, library: str, extra: str = "full") -> None:
+    """For a library that only another process imports, or that is slow to import."""
     if not importlib.util.find_spec(library):
-        raise _missing(work, library)
+        raise _missing(work, library, extra)
 
 
-def _missing(work: str, library: str) -> UserError:
+def _missing(work: str, library: str, extra: str = "full") -> UserError:
+    install = "light" if extra == "full" else "usual"
     return UserError(
-        f"{work} needs {library}, which the light install leaves out. Install the `full` extra: "
-        "run pip install '.[full]' in the project's folder."
+        f"{work} needs {library}, which the {install} install leaves out. Install the `{extra}` extra: "
+        f"run pip install '.[{extra}]' in the project's folder."
     )

@@ -1,6 +1,7 @@
 """Opens an engine by name."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,12 @@ def open_engine(name: EngineName, workers: int, episodes: int) -> Iterator[Engin
             chosen[0].call(
                 "renderer"
             )  # A worker names missing GL libraries; importing MuJoCo here would not.
+            if name == "warp":
+                from ec2_jax.envs.warp.world import warp_world
+                from ec2_jax.envs.world import WorldEngine
+
+                yield WorldEngine(Workers(chosen, threads), functools.partial(warp_world, episodes))
+                return
             from ec2_jax.envs.mjx.engine import MjxEngine
 
             yield MjxEngine(Workers(chosen, threads), drawing)

@@ -10,6 +10,7 @@ from jaxtyping import Float, UInt8
 from ec2_jax.envs.cameras import FIELD_OF_VIEW, Camera
 from ec2_jax.envs.gl import gl_context
 from ec2_jax.envs.meshes import with_simple_meshes
+from ec2_jax.envs.setup import Scenery
 from ec2_jax.envs.staging import Staging
 
 _HIDDEN_GROUP = 5
@@ -52,6 +53,16 @@ class Renderer:
             return None
         self._compose(self._model.qpos0, staging, None, ~self._fixed)
         return self._draw(sky=True)
+
+    def scenery(self, staging: Staging) -> Scenery:
+        """The backdrop, for another renderer to draw the moving parts over."""
+        model, data, camera = self._model, self._data, staging.camera
+        self._compose(model.qpos0, staging, None, ~self._fixed)
+        pixels, buffer = (each[::-1] for each in self._draw(sky=True))
+        near, far = (model.stat.extent * each for each in (model.vis.map.znear, model.vis.map.zfar))
+        depth = near / (1 - buffer.astype(float) * (1 - near / far))
+        places = data.geom_xpos, data.light_xpos, data.light_xdir, camera.position, camera.axes
+        return Scenery(*(np.array(each, np.float32) for each in places), pixels, depth.astype(np.float32))
 
     def render(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 
 from ec2_jax.config import perturbations
 from ec2_jax.data.episodes import Episode
-from ec2_jax.envs.setup import Purpose, Setup, Snapshot, Start
+from ec2_jax.envs.setup import Purpose, Scenery, Setup, Snapshot, Start
 from ec2_jax.errors import UserError
 
 _SET_OFF = 0.1  # Seconds after which the `object` perturbation moves things.
@@ -72,13 +72,16 @@ class Service:
     def observe(self, jobs: Sequence[tuple[int]]) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(self._running[slot].render(), self._running[slot].proprio) for (slot,) in jobs]
 
-    # The `mjx` engine takes its model, starts and frames from these.
+    # The engines on the device take their models, starts and pictures from these.
 
     def model(self, jobs: Sequence[tuple[int]]) -> list[Any]:
         return [self._running[slot].blank_model() for (slot,) in jobs]
 
     def snapshot(self, jobs: Sequence[tuple[int]]) -> list[Snapshot]:
         return [self._running[slot].snapshot() for (slot,) in jobs]
+
+    def scenery(self, jobs: Sequence[tuple[int]]) -> list[Scenery]:
+        return [self._running[slot].scenery() for (slot,) in jobs]
 
     def draw(self, jobs: Sequence[tuple[int, np.ndarray]]) -> list[np.ndarray]:
         return [self._running[slot].render(qpos) for slot, qpos in jobs]

@@ -8,7 +8,7 @@ import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from ec2_jax.envs.cameras import CAMERAS, Camera
 from ec2_jax.envs.suite import Suite
@@ -98,6 +98,18 @@ class Snapshot(NamedTuple):
     # MetaWorld's tasks also have a point for the object to reach, and a box that holds the hand's target.
     goal: Float[Any, "3"] = np.zeros(3)
     mocap_limits: Float[Any, "2 3"] = np.zeros((2, 3))
+
+
+class Scenery(NamedTuple):
+    """What stays as it is through an episode: all that no joint moves, and the camera's view of it."""
+
+    geom_xpos: Float[Any, "geom 3"]
+    light_xpos: Float[Any, "light 3"]
+    light_xdir: Float[Any, "light 3"]
+    camera_position: Float[Any, "3"]
+    camera_axes: Float[Any, "3 3"]  # As `Camera.axes`.
+    pixels: UInt8[Any, "size size 3"]
+    depth: Float[Any, "size size"]  # In metres, along the camera's axis.
 
 
 def foreign_starts(setup: Setup) -> UserError:

@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from ec2_jax.envs.setup import Setup, Snapshot, Start, diverged
+from ec2_jax.envs.rendering import Renderer
+from ec2_jax.envs.setup import Scenery, Setup, Snapshot, Start, diverged
 from ec2_jax.envs.staging import Staging, stage
 
 # MuJoCo answers these by resetting the state and carrying on, which would look like a real episode.
@@ -38,6 +39,10 @@ class Simulation(abc.ABC):
     @property
     @abc.abstractmethod
     def object_position(self) -> Float[np.ndarray, "3"]: ...
+
+    @property
+    @abc.abstractmethod
+    def renderer(self) -> Renderer: ...
 
     @abc.abstractmethod
     def expert(self) -> Expert:
@@ -83,6 +88,10 @@ class Simulation(abc.ABC):
     def blank_model(self) -> mujoco.MjModel:
         """Without an episode's layout outside its snapshot, which would make each compile anew."""
         return self.model
+
+    def scenery(self) -> Scenery:
+        self._arrange()
+        return self.renderer.scenery(self.staging)
 
     def snapshot(self) -> Snapshot:
         self._arrange()

@@ -54,4 +54,4 @@ class Suite:
 class Task:
     suite: Suite
     templates: tuple[str, ...]  # In the grammar of `envs.sentences`; first choices give the plain sentence.
-    on_device: bool = True  # Whether the `mjx` engine can score it.
+    on_device: bool = True  # Whether the `mjx` and `warp` engines can score it.

@@ -1,4 +1,4 @@
-"""The one rollout loop."""
+"""The rollout loop, on the host."""
 
 import dataclasses
 import itertools
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ec2_jax.config import Rule
-from ec2_jax.envs.engine import AnySetup, Engine
+from ec2_jax.envs.engine import AnySetup, Ending, Engine
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Start
 from ec2_jax.errors import NonFiniteError, UserError
@@ -80,11 +80,20 @@ def roll_out(
         film(np.arange(len(starts))[:films])
     endings = engine.endings(np.arange(len(starts)))
     for start, flags, ending, its_frames in zip(starts, solved, endings, frames, strict=True):
-        first_success = int(flags.argmax()) + 1 if flags.any() else None
-        if rule == "last" and ending.solved is not None:
-            flags[-1] = ending.solved
-        success = bool(succeeded(flags, rule)) if ending.judged else None
-        yield Rollout(start, success, first_success, ending.best_reward, its_frames)
+        yield judged(start, flags, ending, rule, its_frames)
+
+
+def judged(start: Start, solved: np.ndarray, ending: Ending, rule: Rule, frames: list[np.ndarray]) -> Rollout:
+    first_success = int(solved.argmax()) + 1 if solved.any() else None
+    if rule == "last" and ending.solved is not None:
+        solved[-1] = ending.solved
+    success = bool(succeeded(solved, rule)) if ending.judged else None
+    return Rollout(start, success, first_success, ending.best_reward, frames)
+
+
+def check_finite(finite: np.ndarray) -> None:
+    if not finite.all():
+        raise NonFiniteError("The policy returned a NaN or infinite action, so there is no score.")
 
 
 def select_episodes(state: Any, chosen: np.ndarray | slice) -> Any:
@@ -98,6 +107,5 @@ def as_chunks(actions: Any, batch: int, size: int) -> np.ndarray:
             f"The policy returned actions of shape {list(actions.shape)} for {batch} episodes. "
             f"Return [{batch}, {size}], or [{batch}, chunk, {size}]."
         )
-    if not np.isfinite(actions).all():
-        raise NonFiniteError("The policy returned a NaN or infinite action, so there is no score.")
+    check_finite(np.isfinite(actions))
     return actions.reshape(batch, -1, size)

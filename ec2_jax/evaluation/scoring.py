@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ec2_jax.config import Rule, ScoringConfig
+from ec2_jax.config import SCENE_PERTURBATIONS, Rule, ScoringConfig, perturbations
 from ec2_jax.envs.engine import AnySetup, Engine
 from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.faulty_camera import FaultyCamera
@@ -22,6 +22,7 @@ from ec2_jax.errors import UserError
 from ec2_jax.evaluation import setups
 from ec2_jax.evaluation.outcomes import Evaluation
 from ec2_jax.evaluation.rollout import Look, Rollout, as_chunks, roll_out, select_episodes
+from ec2_jax.evaluation.scan import roll_out_on_device
 from ec2_jax.policy.core import BatchedPolicy, seeded
 from ec2_jax.policy.model import Instruction
 from ec2_jax.runtime import hosts
@@ -56,21 +57,21 @@ def score(
     """Episodes take turns through `instructions`, which default to the policy's own for the task."""
     plan = _gym_plan(setup, config) if isinstance(setup, GymSetup) else _task_plan(setup, config)
     starts = [Start(Purpose.EVALUATION, config.seed, index) for index in range(config.evaluation.episodes)]
-    look: Look
+    actor: Look | BatchedPolicy
     state: Any
     if isinstance(policy, BatchedPolicy):
         instructions = instructions or setups.own_instructions(policy, setup)
-        mismatches = setups.mismatches(policy, setup)
+        mismatches = setups.mismatches(policy, setup, plan.renderer)
         turns = np.arange(len(starts)) % len(instructions)
-        look = policy.look
+        actor = policy if plan.engine == "warp" else policy.look
         state = seeded(select_episodes(policy.init(instructions), turns), config.seed, range(len(starts)))
         words = [_in_words(instructions[turn], turn) for turn in turns.tolist()]
     else:
-        look, state = _steady_batch(policy, setup.action_size), np.arange(len(starts))
+        actor, state = _steady_batch(policy, setup.action_size), np.arange(len(starts))
         mismatches, words = [], [""] * len(starts)
     for mismatch in mismatches:
         warnings.warn(mismatch, MismatchWarning, stacklevel=3)
-    rollouts = _play(plan, starts, look, state, films)
+    rollouts = _play(plan, starts, actor, state, films)
     return Evaluation(
         plan.setup,
         config.seed,
@@ -92,7 +93,8 @@ def _task_plan(setup: Setup, config: ScoringConfig) -> _Plan:
     size = min(protocol.batch_size, protocol.episodes)
     opened = open_engine(protocol.engine, config.workers, size)
     horizon, rule = setup.suite.protocol(protocol)
-    return _Plan(setup, protocol.engine, renderer(), horizon, rule, protocol.perturbation, size, opened)
+    drawn_by = f"{renderer()}+Warp" if protocol.engine == "warp" else renderer()
+    return _Plan(setup, protocol.engine, drawn_by, horizon, rule, protocol.perturbation, size, opened)
 
 
 def _gym_plan(setup: GymSetup, config: ScoringConfig) -> _Plan:
@@ -109,21 +111,25 @@ def _gym_plan(setup: GymSetup, config: ScoringConfig) -> _Plan:
     )
 
 
-def _play(plan: _Plan, starts: Sequence[Start], look: Look, state: Any, films: int) -> list[Rollout]:
+def _play(
+    plan: _Plan, starts: Sequence[Start], actor: Look | BatchedPolicy, state: Any, films: int
+) -> list[Rollout]:
     """Each host plays its share, and gets every outcome."""
+    play: Any = roll_out_on_device if isinstance(actor, BatchedPolicy) else roll_out
     rollouts: list[Rollout] = []
     own = hosts.share(len(starts))
+    faulty = set(perturbations(plan.perturbation)) - set(SCENE_PERTURBATIONS)
     with (
         plan.opened as engine,
         progress_bar(f"Evaluating {plan.setup.task}", len(own), disable=not hosts.is_leader()) as bar,
     ):
         for first in own[:: plan.batch_size]:
             batch = slice(first, min(first + plan.batch_size, own.stop))
-            rollouts += roll_out(
-                FaultyCamera(engine, plan.perturbation) if plan.perturbation else engine,
+            rollouts += play(
+                FaultyCamera(engine, plan.perturbation) if faulty else engine,
                 plan.setup,
                 starts[batch],
-                look,
+                actor,
                 select_episodes(state, batch),
                 horizon=plan.horizon,
                 rule=plan.rule,

@@ -75,7 +75,7 @@ def own_instructions(policy: BatchedPolicy, setup: AnySetup) -> list[Instruction
     )
 
 
-def mismatches(policy: BatchedPolicy, setup: AnySetup) -> list[str]:
+def mismatches(policy: BatchedPolicy, setup: AnySetup, drawn_by: str) -> list[str]:
     card, conditions = policy.card, dict[str, tuple[Any, Any]]()
     if isinstance(setup, GymSetup):
         conditions["image size"] = card.image_shape[:2], setup.image_shape[:2]
@@ -93,7 +93,7 @@ def mismatches(policy: BatchedPolicy, setup: AnySetup) -> list[str]:
             ),
             "camera": (card.camera.rpartition(".")[2], setup.camera),
             "image size": (card.image_shape[:2], (setup.image_size,) * 2),
-            "renderer": (card.simulator.get("renderer", renderer()), renderer()),
+            "renderer": (card.simulator.get("renderer", renderer()), drawn_by),
             "control rate": (card.fps, setup.control_rate),
             **(versions if card.simulator else {"data from": ("outside this simulator", setup.suite.name)}),
         }

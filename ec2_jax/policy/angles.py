@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from ec2_jax.policy.arrays import numpy_for
+
 # For each column: its `period`, which is 0 unless it wraps; the `start` of the interval that it is
 # logged in; and the `centre` around which an episode's first value is placed.
 Angles = Mapping[str, Float[np.ndarray, "column"]]
@@ -71,14 +73,14 @@ def _signed(values: np.ndarray, period: float) -> np.ndarray:
 
 def _turns(distances: np.ndarray, angles: Angles) -> np.ndarray:
     """In periods, and 0 in the columns that do not wrap."""
-    return distances / np.where(angles["period"], angles["period"], np.inf)
+    return distances / numpy_for(distances).where(angles["period"], angles["period"], np.inf)
 
 
 def nearest_to(
     previous: Float[np.ndarray, "*batch column"], values: Float[np.ndarray, "*batch column"], angles: Angles
 ) -> Float[np.ndarray, "*batch column"]:
     """The same angles, in the turn that is nearest to `previous`."""
-    return values - angles["period"] * np.rint(_turns(values - previous, angles))
+    return values - angles["period"] * numpy_for(values).rint(_turns(values - previous, angles))
 
 
 def unwrapped(episode: Float[np.ndarray, "time column"], angles: Angles) -> Float[np.ndarray, "time column"]:
@@ -88,4 +90,4 @@ def unwrapped(episode: Float[np.ndarray, "time column"], angles: Angles) -> Floa
 
 def wrapped(values: Float[np.ndarray, "*batch column"], angles: Angles) -> Float[np.ndarray, "*batch column"]:
     """Back in the interval that the demonstrations were logged in."""
-    return values - angles["period"] * np.floor(_turns(values - angles["start"], angles))
+    return values - angles["period"] * numpy_for(values).floor(_turns(values - angles["start"], angles))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,10 +18,11 @@ from ec2_jax.errors import UnknownInstructionError, UserError
 from ec2_jax.heads.imitation import Imitation, Inputs
 from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.angles import nearest_to
+from ec2_jax.policy.arrays import numpy_for
 from ec2_jax.policy.landmarks import layout_reader, no_layouts
 from ec2_jax.policy.matching import Matcher
 from ec2_jax.policy.model import Encoded, Instruction, Model, call
-from ec2_jax.policy.sight import Eye
+from ec2_jax.policy.sight import Eye, Sight
 from ec2_jax.policy.signals import bounded, commands
 from ec2_jax.policy.tracker import follow
 from ec2_jax.runtime.blocks import block_size, in_blocks
@@ -92,6 +93,40 @@ def history_lags(config: ModelConfig, fps: float | None, chunk: int) -> Int[np.n
     return stride * np.arange(config.visible_frames)[::-1]
 
 
+def remember(state: State, latent: Float[np.ndarray, "batch latent"]) -> State:
+    """Counts a look, and adds its frame to the history."""
+    xp = numpy_for(latent)
+    latents = xp.concatenate([state.latents[:, 1:], latent[:, None]], axis=1)
+    seen = xp.concatenate([state.seen[:, 1:], xp.ones((len(latent), 1), bool)], axis=1)
+    return state._replace(latents=latents, seen=seen, draws=state.draws + _NEXT_LOOK)
+
+
+def history(
+    state: State, lags: Int[np.ndarray, "visible"]
+) -> tuple[Float[np.ndarray, "batch visible latent"], Bool[np.ndarray, "batch visible"]]:
+    """The frames that the GPT is shown, and which of them have been seen."""
+    return state.latents[:, -1 - lags], state.seen[:, -1 - lags]
+
+
+def head_inputs(
+    head: PolicyConfig,
+    variables: Mapping[str, Any],
+    state: State,
+    sights: Sequence[Sight],
+    gpt: Float[np.ndarray, "batch dim"],
+    proprio: Float[np.ndarray, "batch proprio"],
+) -> tuple[State, Inputs]:
+    """From each camera's sight, and a state that has this look's layout."""
+    xp, shown = numpy_for(proprio), proprio
+    if signals := variables.get("signals"):  # Formats 1 to 3 have none.
+        proprio = nearest_to(state.proprio, proprio, signals["state"])
+        shown = bounded(proprio, signals) if head.bound_state else proprio
+    features, _, grids = zip(*sights, strict=True)
+    grid = xp.stack(grids, axis=1) if head.keypoints else None
+    inputs = Inputs(xp.hstack(features), gpt, state.instruction.alone, shown, state.layout, grid)
+    return state._replace(proprio=proprio), inputs
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BatchedPolicy:
     model: Model
@@ -102,7 +137,7 @@ class BatchedPolicy:
     matcher: Matcher | None = None  # Without one, the GPT gets every sentence as it comes.
 
     def __post_init__(self) -> None:
-        _ = self._lags  # A card that asks for too long a history is refused at once.
+        _ = self.lags  # A card that asks for too long a history is refused at once.
 
     def instruction(self, text: str | None, video: Video | None, strict: bool = True) -> Instruction:
         return self.understand(text, video, strict).instruction
@@ -155,7 +190,7 @@ class BatchedPolicy:
             self._warm_shapes.add(shapes)
 
     def init(self, instructions: Sequence[Instruction]) -> State:
-        looks = (len(instructions), self._lags[0] + 1)
+        looks = (len(instructions), self.lags[0] + 1)
         latents = np.zeros((*looks, self.model.config.latent_dim), np.float32)
         unseen, layout = np.zeros(looks, bool), no_layouts(len(instructions))
         proprio = np.zeros((len(instructions), self.card.proprio_size), np.float32)
@@ -190,35 +225,31 @@ class BatchedPolicy:
         block: int,
         others: Sequence[np.ndarray] = (),
     ) -> tuple[State, Inputs]:
-        main_eye, other_eye = self._eyes
+        main_eye, other_eye = self.eyes
         beside = _BESIDE.map(lambda frames: other_eye(list(map(self._as_stored, frames)), block), others)
         stored = list(map(self._as_stored, images))
         reading = None if state.seen.any() else _BESIDE.submit(self._read_layouts, stored)
         frame, sightings, _ = sight = main_eye(stored, block)
-        latents = np.concatenate([state.latents[:, 1:], self.model.latents(frame)[:, None]], axis=1)
-        seen = np.concatenate([state.seen[:, 1:], np.ones((len(frame), 1), bool)], axis=1)
-        history = -1 - self._lags
-        gpt = self.model.features(state.instruction.state, latents[:, history], seen[:, history], block)
+        state = remember(state, self.model.latents(frame))
+        gpt = self.model.features(state.instruction.state, *history(state, self.lags), block)
         layout = reading.result() if reading else state.layout
         if sightings:
-            befores = state.layout if state.seen.any() else [None] * len(frame)
+            befores = [None] * len(frame) if reading else state.layout
             rows = map(Sightings, *sightings)
             layout = np.array(list(map(functools.partial(follow, self.variables["tracker"]), rows, befores)))
-        shown = proprio = np.asarray(proprio, np.float32)
-        if signals := self.variables.get("signals"):  # Formats 1 to 3 have none.
-            proprio = nearest_to(state.proprio, proprio, signals["state"])
-            shown = bounded(proprio, signals) if self.card.head.bound_state else proprio
-        features, _, grids = zip(sight, *beside, strict=True)
-        grid = np.stack(grids, axis=1) if self.card.head.keypoints else None
-        inputs = Inputs(np.hstack(features), gpt, state.instruction.alone, shown, layout, grid)
-        return State(state.instruction, latents, seen, layout, proprio, state.draws + _NEXT_LOOK), inputs
+        state, proprio = state._replace(layout=layout), np.asarray(proprio, np.float32)
+        return head_inputs(self.card.head, self.variables, state, [sight, *beside], gpt, proprio)
+
+    def first_layouts(self, images: np.ndarray) -> Float[np.ndarray, "batch layout"]:
+        """A policy with landmarks in place of a tracker keeps these through its episodes."""
+        return self._read_layouts(list(map(self._as_stored, images)))
 
     def _as_stored(self, frame: np.ndarray) -> np.ndarray:
         """The very pixels that the demonstrations would have had."""
         return shrink(frame, self.card.shrunk_to) if self.card.shrunk_to else frame
 
     @functools.cached_property
-    def _eyes(self) -> tuple[Eye, Eye]:
+    def eyes(self) -> tuple[Eye, Eye]:
         """The main camera's, and the others'."""
         backbone, channels = self.model.backbone, self.variables.get("channels")
         return Eye(backbone, self.variables.get("tracker"), channels), Eye(backbone, None, channels)
@@ -232,7 +263,7 @@ class BatchedPolicy:
         return set()
 
     @functools.cached_property
-    def _lags(self) -> np.ndarray:
+    def lags(self) -> np.ndarray:
         return history_lags(self.model.config, self.card.fps, self.card.head.chunk)
 
     @functools.cached_property

@@ -42,17 +42,17 @@ class Encoded(NamedTuple):
 
 def call(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
     """A module's method, compiled once for all modules with equal settings."""
+    return tuned_jit(apply_method, static_argnums=(0, 1))(module, name, variables, *arguments)
+
+
+def apply_method(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
     try:
-        return tuned_jit(_apply, static_argnums=(0, 1))(module, name, variables, *arguments)
+        return module.apply(variables, *arguments, method=name)
     except flax.errors.ScopeParamShapeError as error:
         raise UserError(
             f"The stored weights do not fit their settings: {files.brief(error)}. If policy.json, "
             "model.json or a class of your own has been edited since training, undo that."
         ) from error
-
-
-def _apply(module: nn.Module, name: str, variables: Any, *arguments: Any) -> Any:
-    return module.apply(variables, *arguments, method=name)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

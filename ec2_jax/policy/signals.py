@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from ec2_jax.errors import UserError
 from ec2_jax.policy import angles
+from ec2_jax.policy.arrays import numpy_for
 
 # `state` and `action` each hold the arrays of `Angles`, and each column's demonstrated `low` and `high`.
 Signals = Mapping[str, Any]
@@ -94,9 +95,9 @@ def commands(
     actions: Float[np.ndarray, "*batch action"], signals: Signals
 ) -> Float[np.ndarray, "*batch action"]:
     """A head's actions as the robot takes them."""
-    action = signals["action"]
-    ends = np.where(2 * actions > action["low"] + action["high"], action["high"], action["low"])
-    return np.where(action["either_end"], ends, angles.wrapped(actions, action))
+    action, xp = signals["action"], numpy_for(actions)
+    ends = xp.where(2 * actions > action["low"] + action["high"], action["high"], action["low"])
+    return xp.where(action["either_end"], ends, angles.wrapped(actions, action))
 
 
 class StateRange:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ec2_jax.models.tracking import Sightings
+from ec2_jax.policy.arrays import numpy_for
 from ec2_jax.policy.landmarks import REACH
 
 # The `search` for the landmarks, and their `usual` peaks, `mean` shifts, `modes` and `weights`.
@@ -22,24 +23,25 @@ _OUTVOTED = 0.6  # The old layout stands while it has this share of the new one'
 
 def follow(tracker: Tracker, seen: Sightings, before: Layout | None) -> Layout:
     """Takes one frame's sightings."""
+    xp = numpy_for(seen.shifts)
     modes, weights, moves = tracker["modes"], tracker["weights"] ** 2, seen.shifts - tracker["mean"]
-    belief = np.exp(-np.square(np.maximum(tracker["usual"] - seen.peaks, 0) / DOUBT)) * (weights > 0)
+    belief = xp.exp(-xp.square(xp.maximum(tracker["usual"] - seen.peaks, 0) / DOUBT)) * (weights > 0)
     flat = modes.reshape(len(modes), -1)
 
     def misses(code: np.ndarray) -> np.ndarray:
-        return np.square(moves - (code @ flat).reshape(moves.shape)).sum(-1) * weights
+        return xp.square(moves - (code @ flat).reshape(moves.shape)).sum(-1) * weights
 
     def support(code: np.ndarray) -> float:
-        return belief @ (misses(code) < _AGREES) / np.count_nonzero(weights)
+        return belief @ (misses(code) < _AGREES) / xp.count_nonzero(weights)
 
     trust = 1.0
     for tolerance in _TOLERANCES:  # Least squares, in which a landmark that disagrees loses its say.
-        weighted = flat * np.repeat(weights * (belief + 1e-3) * trust, 2)
-        code = np.linalg.solve(weighted @ flat.T + np.eye(len(modes)), weighted @ moves.ravel())
+        weighted = flat * xp.repeat(weights * (belief + 1e-3) * trust, 2)
+        code = xp.linalg.solve(weighted @ flat.T + xp.eye(len(modes)), weighted @ moves.ravel())
         trust = 1 / (1 + misses(code) / tolerance) ** 2
+    layout = (code.clip(-REACH, REACH) * tracker["deviations"]).astype(np.float32)
+    if before is None:
+        return layout
     votes = support(code)
-    if before is not None and (
-        votes < _QUORUM or support(before / tracker["deviations"]) > _OUTVOTED * votes
-    ):
-        return before
-    return (code.clip(-REACH, REACH) * tracker["deviations"]).astype(np.float32)
+    holds = (votes < _QUORUM) | (support(before / tracker["deviations"]) > _OUTVOTED * votes)
+    return xp.where(holds, before, layout)

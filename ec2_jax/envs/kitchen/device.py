@@ -5,7 +5,7 @@ from mujoco import mjx
 
 from ec2_jax.envs.kitchen.tasks import ARM, SUBSTEPS, TASKS, servo_targets
 from ec2_jax.envs.mjx.contacts import Budget
-from ec2_jax.envs.mjx.physics import DeviceTask
+from ec2_jax.envs.mjx.task import DeviceTask
 from ec2_jax.envs.setup import Snapshot
 
 

@@ -74,6 +74,10 @@ class KitchenSimulation(Simulation):
     def object_position(self) -> Float[np.ndarray, "3"]:
         return self.data.xipos[self.model.joint(self.task.joint).bodyid[0]].copy()
 
+    @property
+    def renderer(self) -> Renderer:
+        return _renderer(self.setup.image_size)
+
     def expert(self) -> Expert:
         chosen = _planned(self.setup.task, self._start)
         return lambda step: chosen.action(step, self.data.qpos)
@@ -92,7 +96,7 @@ class KitchenSimulation(Simulation):
         return bool(self.task.solved(self.model, self.data.qpos, self.setup.protocol))
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
-        return _renderer(self.setup.image_size).render(qpos, self.staging, None)
+        return self.renderer.render(qpos, self.staging, None)
 
 
 @functools.lru_cache(maxsize=256)

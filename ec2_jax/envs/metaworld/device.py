@@ -8,7 +8,7 @@ from mujoco import mjx
 from ec2_jax.envs.metaworld.success import View
 from ec2_jax.envs.metaworld.tasks import TASKS
 from ec2_jax.envs.mjx.contacts import Budget
-from ec2_jax.envs.mjx.physics import DeviceTask
+from ec2_jax.envs.mjx.task import DeviceTask
 from ec2_jax.envs.setup import Snapshot
 
 _METRES_PER_ACTION = 0.01

@@ -89,6 +89,10 @@ class MetaWorldSimulation(Simulation):
     def object_position(self) -> Float[np.ndarray, "3"]:
         return self.observation[4:7]
 
+    @property
+    def renderer(self) -> Renderer:
+        return self._scene.renderer
+
     def blank_model(self) -> mujoco.MjModel:
         self._scene.arrange(self._scene.pristine)
         return self.model
@@ -116,9 +120,9 @@ class MetaWorldSimulation(Simulation):
 
     def _draw(self, qpos: Float[np.ndarray, "joint"]) -> UInt8[np.ndarray, "size size 3"]:
         marker = self.env._target_pos if TASKS[self.setup.task].draws_goal else None
-        return self._scene.renderer.render(qpos, self.staging, marker, self._backdrop)
+        return self.renderer.render(qpos, self.staging, marker, self._backdrop)
 
     @functools.cached_property
     def _backdrop(self) -> Layer | None:
         """Each episode has its own, because a start may move the furniture."""
-        return self._scene.renderer.backdrop(self.staging)
+        return self.renderer.backdrop(self.staging)

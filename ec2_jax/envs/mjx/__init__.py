@@ -3,6 +3,6 @@
 import contextlib
 import importlib
 
-# On import, MJX prints that it lacks Warp, a back end that this engine does not use.
+# On import, MJX prints that it lacks Warp, which is optional.
 with contextlib.redirect_stdout(None):
     importlib.import_module("mujoco.mjx")

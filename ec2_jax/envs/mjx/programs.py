@@ -9,7 +9,8 @@ import mujoco
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float
 
-from ec2_jax.envs.mjx.physics import DeviceTask, State
+from ec2_jax.envs.mjx.physics import Physics, State
+from ec2_jax.envs.mjx.task import DeviceTask
 from ec2_jax.envs.setup import Snapshot
 from ec2_jax.envs.tasks import TASKS
 from ec2_jax.storage.cache import keep_compiled_programs
@@ -38,8 +39,9 @@ def program(name: str, protocol: str, fetch_model: Callable[[], mujoco.MjModel])
         keep_compiled_programs()
         suite = TASKS[name].suite
         task: DeviceTask = pkgutil.resolve_name(suite.device_task)(name, protocol, fetch_model())
-        advance = _ADVANCES.setdefault(suite.name if task.one_scene else name, _batched(task.advance))
-        _PROGRAMS[name, protocol] = Program(_batched(task.reset), advance)
+        physics = Physics(task)
+        advance = _ADVANCES.setdefault(suite.name if task.one_scene else name, _batched(physics.advance))
+        _PROGRAMS[name, protocol] = Program(_batched(physics.reset), advance)
     return _PROGRAMS[name, protocol]
 
 
