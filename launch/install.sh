@@ -60,7 +60,8 @@ find_python() {
 }
 
 install_project() {
-  local python wanted
+  local python wanted extras=full,dev
+  [[ $accelerator != cuda* ]] || extras+=,warp
   if ! right_python "$venv/bin/python" >/dev/null || [[ ! -x $venv/bin/uv ]]; then
     python=$(find_python) # First, so that a failure leaves the old environment whole.
     [[ $python != "$venv"/* ]] || python=$("$python" -c 'import sys; print(sys._base_executable)')
@@ -73,7 +74,7 @@ install_project() {
 
   echo "Installing ec2_jax into $venv" >&2
   (cd "$root" && "$venv/bin/uv" pip install --quiet --compile-bytecode \
-    --python "$venv/bin/python" --constraints launch/pins.txt --editable '.[full,dev]' \
+    --python "$venv/bin/python" --constraints launch/pins.txt --editable ".[$extras]" \
     ${accelerator:+"jax[$accelerator]"}) >&2
   echo "$wanted" >"$venv/installed"
 }

@@ -8,6 +8,7 @@
 #
 # It finds the Python of .python-version, or has uv download it. PYTHON names one to use instead.
 # EC2_JAX_ACCELERATOR names one of JAX's extras to install as well: tpu, cuda12 or cuda13.
+# With CUDA comes the warp engine.
 set -euo pipefail
 
 # shellcheck source=launch/common.sh

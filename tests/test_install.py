@@ -68,6 +68,13 @@ def test_another_pythons_environment_is_rebuilt_and_then_reused(machine):
     assert len((machine.folder / "installs").read_text().splitlines()) == 1
 
 
+def test_warp_is_installed_with_cuda_alone(machine):
+    for accelerator in ("", "tpu", "cuda13"):
+        machine.run(PYTHON=str(machine.folder / "3.14"), EC2_JAX_ACCELERATOR=accelerator)
+    installs = (machine.folder / "installs").read_text().splitlines()
+    assert [".[full,dev,warp]" in each for each in installs] == [False, False, True]
+
+
 def test_a_missing_python_is_downloaded_or_else_asked_for(machine):
     machine.python("my checkout/.venv/bin/python", "3.13")
     offline = machine.run()
