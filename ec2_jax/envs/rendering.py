@@ -62,7 +62,7 @@ class Renderer:
         near, far = (model.stat.extent * each for each in (model.vis.map.znear, model.vis.map.zfar))
         depth = near / (1 - buffer.astype(float) * (1 - near / far))
         places = data.geom_xpos, data.light_xpos, data.light_xdir, camera.position, camera.axes
-        return Scenery(*(np.array(each, np.float32) for each in places), pixels, depth.astype(np.float32))
+        return Scenery._make([*(np.array(each, np.float32) for each in places), pixels, np.float32(depth)])
 
     def render(
         self,

@@ -4,8 +4,8 @@ import pkgutil
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import mujoco
-import numpy as np
 import warp
 from jaxtyping import Array, Float, UInt8
 from mujoco import mjx
@@ -43,7 +43,7 @@ class WarpWorld(World):
         )
 
     def begin(self, scenery: Scenery, physics: Snapshot) -> WorldState:
-        return jax.vmap(self._read)(scenery, physics, np.zeros(self.size, bool))
+        return jax.vmap(self._read)(scenery, physics, jnp.zeros(self.size, bool))
 
     def step(self, scenery: Scenery, state: WorldState, actions: Float[Array, "batch action"]) -> WorldState:
         return jax.vmap(self._step)(scenery, state, actions)
