@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, get_args
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -17,6 +17,7 @@ from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.staging import Staging
 
+_ENGINES: tuple[EngineName, ...] = ("mujoco", "mjx")  # `benchmarks.rollouts` has warp.
 _BATCHES = (1, 64, 1024)
 _STEPS = 20
 
@@ -78,7 +79,7 @@ def main() -> None:
 
     def rows() -> Iterator[list[Any]]:
         for task in options.tasks:
-            for engine in get_args(EngineName):
+            for engine in _ENGINES:
                 row = record.row(f"{task}, {engine}", cold_then_warm, task, engine)
                 rates = (f"{row[str(batch)]['steps_per_s']:,.0f}" for batch in _BATCHES)
                 starts = (row[str(batch)]["start_s"] for batch in _BATCHES)

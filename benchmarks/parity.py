@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ec2_jax.envs.tasks import TEST_TASKS
 from ec2_jax.evaluation.setups import own_setup
 from ec2_jax.policy.export import import_policy
 
+_ENGINES: tuple[EngineName, ...] = ("mujoco", "mjx")  # `benchmarks.rollouts` has warp.
 _HEADER = (
     *("Task", "Expert", "Same outcome", "Policy", "Same outcome", "Nothing", "Random"),
     *("Deepest overlap, mm", "Where outcomes differ"),
@@ -44,7 +45,7 @@ def main() -> None:
             for actor in ("expert", "policy", "idle", "random"):
                 pair = [
                     record.row(f"{task}, {actor}, {engine}, seed {options.seed}", paired, task, actor, engine)
-                    for engine in get_args(EngineName)
+                    for engine in _ENGINES
                 ]
                 outcomes = np.array([row["success"] for row in pair])
                 cells.append("{} / {}".format(*outcomes.sum(1)))

@@ -20,7 +20,7 @@ Names = Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
 Options = tuple[Annotated[str, pydantic.Field(pattern=r"^\w+=")], ...]
 Modality = Literal["text", "video"]
 Rule = Literal["any", "last", "held"]  # Solved at any step, at the last, or at more than five.
-EngineName = Literal["mujoco", "mjx"]
+EngineName = Literal["mujoco", "mjx", "warp"]
 
 # Layers, heads and width, from the paper's section 4.4.
 SIZES = {"micro": (4, 4, 128), "mini": (6, 6, 192), "base": (8, 16, 512), "nano": (1, 2, 32)}

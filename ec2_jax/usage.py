@@ -53,7 +53,7 @@ MEANINGS = {
     "evaluation.horizon": "The most steps in an episode. 0 takes the task's own limit.",
     "evaluation.protocol": "Whose horizon and success rule to use: own (the task's) or r3m.",
     "evaluation.perturbation": "object, camera, light, distractor, noise, jpeg or frozen. Join with +.",
-    "evaluation.engine": "The physics: mujoco (the reference) or mjx (batched on the device).",
+    "evaluation.engine": "mujoco (the reference), mjx (physics on the device) or warp (whole rollouts).",
     "environment.options": "Arguments for a Gymnasium environment, as name=value.",
     "environment.image": "The key of a Gymnasium observation's image. Unset: the only one that fits.",
     "environment.state": "The keys of its robot state, or none. Unset: the only one that fits.",

@@ -49,6 +49,13 @@ class Encoder:
         run = functools.partial(_read, self._backbone, smaller, reader, self._device_weights, constants)
         return self._in_blocks(run, block, (reader, jax.tree.structure(constants)), images)
 
+    def traced(
+        self, most_pixels: int, reader: Reader, constants: Any
+    ) -> tuple[list[Backbone], jax.tree_util.Partial]:
+        """`read` for use under `jit`: the backbones that preprocess, and a function of their images."""
+        sizes = [self._backbone, self._smaller(most_pixels)]
+        return sizes, jax.tree_util.Partial(_bound_read(*sizes, reader), self._device_weights, constants)
+
     def _in_blocks(self, run: Callable[[Any], Any], block: int, program: Hashable, images: Any) -> Any:
         block = block or block_size()
         results = in_blocks(run, block, images, compiled=(program, block) in self._compiled)
@@ -81,6 +88,11 @@ class Encoder:
         weights = [self.config.plugins, files.digest_arrays(jax.tree.leaves(self.weights))]
         code = files.digest_files(plugins.user_sources(self.config).values())
         return files.digest_value([{**to_dict(self.config), "weights": weights}, code, jax.default_backend()])
+
+
+@functools.cache  # The same function each time, or a program that takes it would compile again.
+def _bound_read(*static: Any) -> Callable[..., Any]:
+    return functools.partial(_read, *static)
 
 
 def pool(grid: Grid, cells: int) -> Float[Array, "batch feature"]:

@@ -39,6 +39,9 @@ class Eye:
         features, rest = self._backbone.read(frames, block, MOST_PIXELS, _read, self._constants)
         return Sight(features, *rest)
 
+    def traced(self) -> tuple[list[Any], jax.tree_util.Partial]:
+        return self._backbone.traced(MOST_PIXELS, _read, self._constants)
+
 
 def fit_channels(backbone: Encoder, frames: Sequence[np.ndarray]) -> Channels:
     """The whitened leading components of the grid's channels, since every step's grid is kept."""

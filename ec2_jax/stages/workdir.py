@@ -240,6 +240,7 @@ def _is_finished(folder: Path) -> bool:
 
 def write_results(folder: Path, command: str, config: Any, outcome: Outcome, seconds: float) -> None:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    versions |= {each.name: each.version for each in importlib.metadata.distributions(name="warp-lang")}
     environment: dict[str, Any] = {
         "versions": {"ec2_jax": __version__, "python": platform.python_version(), **versions},
         "hardware": {
