@@ -217,7 +217,7 @@ def test_a_symbol_is_shown_with_the_action_and_the_clips_that_go_with_it():
     shown = lexicon(videos, ("x", "y"))
     np.testing.assert_allclose(shown.details["motion_correlations"], [[0, -0.8], [0, 0]], atol=0.12)
     low = shown.sections[0].cards[0]
-    assert low.title == "Symbol 0 at level 0" and re.search(r"y \+0\.[78]", low.lines[1])
+    assert low.title == "Symbol 0 at level 0" and re.search(r"y = 0\.[78]", low.lines[1])
     assert set(low.lines[2].split(", ")) == {"<b>", "roam"}
 
 
