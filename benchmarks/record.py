@@ -3,12 +3,12 @@
 import argparse
 import importlib.metadata
 import json
-import os
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ec2_jax.runtime.parallel import cores
 from ec2_jax.storage import files
 
 Row = dict[str, Any]
@@ -36,7 +36,7 @@ class Record:
                 for name in _LIBRARIES
                 for each in importlib.metadata.distributions(name=name)
             }
-            machine = {"cores": os.cpu_count(), "python": platform.python_version(), **versions}
+            machine = {"cores": cores(), "python": platform.python_version(), **versions}
             rows = ",\n".join(f"{json.dumps(key)}: {json.dumps(row)}" for key, row in self.rows.items())
             files.write_text(self._path, f'{{"machine": {json.dumps(machine)}, "rows": {{\n{rows}\n}}}}\n')
         return self.rows[name]
