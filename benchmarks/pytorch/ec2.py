@@ -1,4 +1,4 @@
-"""The game and the joint step: a key-value cache, fused attention and fused Adam."""
+"""The game and the joint step: a key-value cache, fused attention and Adam, and our own savings."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +8,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.contest import Entry
+from benchmarks.pytorch.repeated import Repeated
 from benchmarks.pytorch.tuning import DEVICE, Variant, tensors, training
 from ec2_jax.config import SIZES, ModelConfig
 
 Weights = dict[str, Tensor]
+Memory = list[Tensor]  # A layer's keys and values, or nothing yet.
+_LINEARS = ("qkv", "merge", "expand", "contract")
 
 
 def linear(weights: Weights, name: str, x: Tensor) -> Tensor:
-    return F.linear(x, weights[f"{name}/kernel"].T, weights.get(f"{name}/bias"))
+    # Not `F.linear` on a transpose: autocast keeps the casts of leaves only.
+    kernel, bias = weights[f"{name}/kernel"], weights.get(f"{name}/bias")
+    if bias is None:
+        return x @ kernel
+    if x.ndim == 2:  # Its bias may have a row for each example.
+        return torch.addmm(bias, x, kernel)
+    return torch.addmm(bias, x.reshape(-1, x.shape[-1]), kernel).view(*x.shape[:-1], -1)
 
 
 def _mlp(weights: Weights, name: str, x: Tensor) -> Tensor:
@@ -26,16 +35,39 @@ def _norm(weights: Weights, name: str, x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], weights[f"{name}/scale"], weights[f"{name}/bias"], 1e-6)
 
 
-def _before_attention(block: Weights, x: Tensor, heads: int) -> tuple[Tensor, ...]:
-    return (
-        linear(block, "qkv", _norm(block, "norm1", x)).unflatten(-1, (3, heads, -1)).transpose(1, 3).unbind(2)
-    )
+def _after_attention(block: Weights, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Also returns the inputs of the MLP's two layers."""
+    x = x + linear(block, "merge", attended)
+    normed = _norm(block, "norm2", x)
+    hidden = F.gelu(linear(block, "expand", normed), approximate="tanh")
+    return x + linear(block, "contract", hidden), normed, hidden
 
 
-def _after_attention(block: Weights, x: Tensor, attended: Tensor) -> Tensor:
-    x = x + linear(block, "merge", attended.transpose(1, 2).flatten(2))
-    hidden = F.gelu(linear(block, "expand", _norm(block, "norm2", x)), approximate="tanh")
-    return x + linear(block, "contract", hidden)
+def _extended(memory: Memory, fresh: Memory) -> Memory:
+    return [torch.cat(pair, 2) for pair in zip(memory, fresh, strict=True)] if memory else fresh
+
+
+def _read(
+    block: Weights, x: Tensor, memory: Memory, mask: Tensor, heads: int, outputs: int
+) -> tuple[Tensor, Memory]:
+    """One layer over a sequence, of which it finishes the last `outputs` positions, or all for 0."""
+    qkv = linear(block, "qkv", _norm(block, "norm1", x))
+    query, *fresh = qkv.unflatten(-1, (3, heads, -1)).transpose(1, 3).unbind(2)
+    memory = _extended(memory, fresh)
+    if outputs:
+        x, query, mask = x[:, -outputs:], query[:, :, -outputs:], mask[..., -outputs:, :]
+    attended = F.scaled_dot_product_attention(query, *memory, attn_mask=mask)
+    return _after_attention(block, x, attended.transpose(1, 2).flatten(2))[0], memory
+
+
+def _decode(block: Weights, x: Tensor, memory: Memory, heads: int) -> tuple[Tensor, Memory, list[Tensor]]:
+    """One layer at one position. Also returns its keys and values so far, and the `_LINEARS`' inputs."""
+    normed = _norm(block, "norm1", x)
+    query, *fresh = linear(block, "qkv", normed).unflatten(-1, (3, heads, 1, -1)).unbind(1)
+    memory = _extended(memory, fresh)
+    attended = F.scaled_dot_product_attention(query, *memory).flatten(1)
+    x, *inputs = _after_attention(block, x, attended)
+    return x, memory, [each.detach() for each in (normed, attended, *inputs)]
 
 
 def _symbol(logits: Tensor, noise: Tensor, temperature: float) -> Tensor:
@@ -63,18 +95,39 @@ class Model:
             {name.split("/", 2)[2]: x for name, x in self.weights.items() if f"gpt/block{i}/" in name}
             for i in range(layers)
         ]
-        self.before, self.after, self.symbol, self.listen = map(
-            variant.compile, (_before_attention, _after_attention, _symbol, _listen)
+        self.read, self.decode, self.symbol, self.listen = map(
+            variant.compile, (_read, _decode, _symbol, _listen)
         )
 
-    def gpt(self, x: Tensor, cache: list[Any], mask: Tensor | None = None) -> Tensor:
+    def gpt(self, x: Tensor, cache: list[Any], mask: Tensor, outputs: int = 0) -> Tensor:
         for layer, block in enumerate(self.blocks):
-            query, *memory = self.before(block, x, self.heads)
-            if cache[layer]:
-                memory = [torch.cat(pair, 2) for pair in zip(cache[layer], memory, strict=True)]
-            cache[layer] = memory
-            x = self.after(block, x, F.scaled_dot_product_attention(query, *memory, attn_mask=mask))
+            wanted = outputs if block is self.blocks[-1] else 0
+            x, cache[layer] = self.read(block, x, cache[layer], mask, self.heads, wanted)
         return _norm(self.weights, "gpt/norm", x)
+
+    def speak(self, video: Tensor, gumbel: Tensor) -> Tensor:
+        weights, (batch, length, _) = self.weights, video.shape
+        repeated = [
+            {
+                name: Repeated(block[f"{name}/kernel"], block[f"{name}/bias"], length, batch)
+                for name in _LINEARS
+            }
+            for block in self.blocks
+        ]
+        cache: list[Memory] = [[] for _ in self.blocks]
+        spoken: list[Tensor] = []
+        for position, (x, noise) in enumerate(zip(video.unbind(1), gumbel.unbind(1), strict=True)):
+            x = x + linear(weights, "speaker/embedding", spoken[-1]) if spoken else x.contiguous()
+            for index, layers in enumerate(repeated):
+                block = dict(self.blocks[index])
+                for name, layer in layers.items():
+                    block |= {f"{name}/kernel": layer.kernel, f"{name}/bias": layer.biases[position]}
+                x, cache[index], inputs = self.decode(block, x, cache[index], self.heads)
+                for layer, seen in zip(layers.values(), inputs, strict=True):
+                    layer.inputs.append(seen)
+            logits = linear(weights, "speaker/readout", _norm(weights, "gpt/norm", x))
+            spoken.append(self.symbol(logits, noise, self.config.temperature))
+        return torch.stack(spoken, 1)
 
     def draw(self, batch: Weights) -> Weights:
         clips, config = batch["clips"], self.config
@@ -94,13 +147,7 @@ class Model:
             weights, "speaker/encoder/mlp", (clips + config.clip_noise * draws["speaker"]).flatten(1)
         )
         video = video.unflatten(1, (config.message_length, -1)) + weights["speaker/positions"]
-        cache = [None] * len(self.blocks)
-        spoken: list[Tensor] = []
-        for x, noise in zip(video.unbind(1), draws["gumbel"].unbind(1), strict=True):
-            x = x + linear(weights, "speaker/embedding", spoken[-1]) if spoken else x.contiguous()
-            logits = linear(weights, "speaker/readout", self.gpt(x[:, None], cache)[:, 0])
-            spoken.append(self.symbol(logits, noise, config.temperature))
-        symbols = torch.stack(spoken, 1)
+        symbols = self.speak(video, draws["gumbel"])
 
         hidden = torch.zeros(len(clips), self.width, device=DEVICE, requires_grad=True)
         words = 10 * linear(weights, "listener/embedding", symbols)
@@ -130,11 +177,15 @@ class Model:
             + F.embedding(batch["words"][1::2], weights["text_prompt/words"])
         )
         text = text + weights["text_prompt/positions"][: ids.shape[1]]
-        prompts = (message, torch.ones_like(message[..., 0], dtype=torch.bool)), (text, tokens >= 0)
-        for half, (prompt, valid) in enumerate(prompts):
-            own = {name: x[half::2] for name, x in (batch | draws).items()}
-            loss = loss + config.completion_weight * self.completion(own, prompt, valid)
-        return loss
+        length = max(message.shape[1], text.shape[1])
+        prompts = message, text
+        valids = torch.ones_like(message[..., 0], dtype=torch.bool), tokens >= 0
+        # Interleaved, so that both languages take one pass through the GPT.
+        prompt = torch.stack([F.pad(x.float(), (0, 0, 0, length - x.shape[1])) for x in prompts], 1).flatten(
+            0, 1
+        )
+        valid = torch.stack([F.pad(x, (0, length - x.shape[1])) for x in valids], 1).flatten(0, 1)
+        return loss + config.completion_weight * self.completion(batch | draws, prompt, valid)
 
     def completion(self, batch: Weights, prompt: Tensor, prompt_valid: Tensor) -> Tensor:
         weights, starts, length = (
@@ -154,9 +205,9 @@ class Model:
         ]
         valid = torch.cat([prompt_valid, visible, torch.ones_like(counted)], 1)
         mask = valid[:, None].expand(-1, valid.shape[1], -1).tril()[:, None]
-        outputs = self.gpt(torch.cat(parts, 1), [None] * len(self.blocks), mask)[:, -length:]
+        outputs = self.gpt(torch.cat(parts, 1), [None] * len(self.blocks), mask, length)
         errors = (linear(weights, "completer/readout", outputs) - target).square().mean(-1)
-        return (errors * counted).sum() / counted.sum()
+        return sum((errors * counted)[half::2].sum() / counted[half::2].sum() for half in (0, 1))
 
 
 def training_step(case: dict[str, Any]) -> Entry:

@@ -71,7 +71,7 @@ class Policy:
         weights = self._model.weights
         frames = linear(weights, "completer/encoder", latents) + weights["completer/frame_positions"][:2]
         x = torch.cat([frames, weights["completer/queries"][2:3]])[None]
-        return self._model.gpt(x, list(self._cache), self._mask([*self._told, *valid, True], 3))[0, -1]
+        return self._model.gpt(x, list(self._cache), self._mask([*self._told, *valid, True], 3), 1)[0, -1]
 
     @staticmethod
     def _mask(valid: list[bool], queries: int) -> Tensor:

@@ -45,7 +45,9 @@ class Backbone(torch.nn.Module):
 
 def features(case: dict[str, Any]) -> Entry:
     def build(variant: Variant) -> Callable[[], np.ndarray]:
-        backbone = variant.compile(Backbone(case["backbone"]))
+        backbone = Backbone(case["backbone"])
+        # Cast once: autocast would cast frozen weights again for every batch.
+        backbone = variant.compile(backbone.bfloat16() if variant.bfloat16 else backbone)
 
         def run() -> np.ndarray:
             with torch.no_grad(), variant.autocast():

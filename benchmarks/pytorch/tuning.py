@@ -40,13 +40,24 @@ def fastest(build: Callable[[Variant], Callable[[], Any]], units: int, outputs: 
     """`build` returns one round of work, which must end by waiting for the device."""
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
-    entries = []
+    torch.set_flush_denormal(True)  # As XLA does.
+    entries, threads = [], torch.get_num_threads()
     for variant in itertools.starmap(Variant, itertools.product(_precisions(), (False, True))):
         run = build(variant)
         first, steady = seconds(run), seconds(run)
         entries.append((steady, Entry(run, units, outputs, max(first - steady, 0), str(variant))))
+    quickest, best = min(entries, key=lambda each: each[0])
     tried = {entry.variant: 1e3 * taken / units for taken, entry in entries}
-    return min(entries, key=lambda each: each[0])[1]._replace(tried=tried)
+    if DEVICE.type == "cpu" and threads > 1:  # Small operations can lose more to threads than they gain.
+        torch.set_num_threads(1)
+        seconds(best.run)  # Compiled code is made again for the new count.
+        alone, name = seconds(best.run), f"{best.variant}, one thread"
+        tried[name] = 1e3 * alone / units
+        if alone < quickest:
+            best = best._replace(variant=name)
+        else:
+            torch.set_num_threads(threads)
+    return best._replace(tried=tried)
 
 
 def training(case: dict[str, Any], build: Callable[..., Any], checked: Any, clip: bool = True) -> Entry:
