@@ -122,10 +122,12 @@ def policy_fit(settings: dict[str, Any]) -> Entry:
 
 def features(settings: dict[str, Any]) -> Entry:
     backbone, frames = Encoder.pretrained(BackboneConfig()), synthetic.frames(32 * block_size())
-    run = functools.partial(backbone, frames)
+    encoder = backbone.for_datasets()
+    run = functools.partial(encoder, frames)
     compile_seconds = seconds(run) - seconds(run)
     case = {"backbone": synthetic.flat(backbone.weights), "frames": frames}
-    return Entry(run, len(frames), {"features": run()}, compile_seconds, "float32", case=case)
+    exact = dataclasses.replace(backbone, precision="float32")(frames)
+    return Entry(run, len(frames), {"features": exact}, compile_seconds, encoder.precision, case=case)
 
 
 def evaluation(settings: dict[str, Any], chunk: int = 1) -> Entry:

@@ -4,6 +4,7 @@ import sys
 # Before MuJoCo or TFDS is imported. Commands run in subprocesses get MUJOCO_GL unset again.
 os.environ.setdefault("MUJOCO_GL", "egl")
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["EC2_JAX_BACKBONE_PRECISION"] = "float32"  # So that features are the same on every CPU.
 os.environ["JAX_NUM_CPU_DEVICES"] = (
     "1"  # Or the first command to run in this process would choose for the rest.
 )

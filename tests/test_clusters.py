@@ -77,8 +77,8 @@ def test_inference_asks_an_accelerator_for_full_precision():
     backbone = ResNet(BackboneConfig(weights="random"))
     weights = backbone.load()
     programs = (
-        encoder._encode.lower(backbone, weights, np.zeros((1, 32, 32, 3), np.uint8)),
-        encoder._tracking_grids.lower(backbone, weights, np.zeros((32, 32, 3), np.uint8)),
+        encoder._encode.lower(backbone, "float32", weights, np.zeros((1, 32, 32, 3), np.uint8)),
+        encoder._tracking_grids.lower(backbone, "float32", weights, np.zeros((32, 32, 3), np.uint8)),
         tuned_jit(jax.numpy.matmul).lower(np.eye(2), np.eye(2)),
     )
     for program in programs:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, UInt8
 
 from ec2_jax.backbones.base import Backbone, Grid, Weights, imagenet_normalised
 from ec2_jax.data import hub
+from ec2_jax.models.kernels.matmuls import Dense
 
 _PATCH, _WIDTH, _HEADS, _LAYERS = 14, 384, 6, 12
 _TRAINED_SIDE = 37  # Patches.
@@ -73,14 +74,14 @@ class _Block(nn.Module):
         gains = [self.param(f"gain{n}", nn.initializers.ones, (_WIDTH,)) for n in (1, 2)]
         normed = nn.LayerNorm(name="norm1")(x)
         query, key, value = (
-            nn.Dense(_WIDTH, name=name)(normed).reshape(*x.shape[:2], _HEADS, -1)
+            Dense(_WIDTH, name=name)(normed).reshape(*x.shape[:2], _HEADS, -1)
             for name in ("query", "key", "value")
         )
-        x += gains[0] * nn.Dense(_WIDTH, name="merge")(
+        x += gains[0] * Dense(_WIDTH, name="merge")(
             nn.dot_product_attention(query, key, value).reshape(x.shape)
         )
-        hidden = nn.Dense(4 * _WIDTH, name="expand")(nn.LayerNorm(name="norm2")(x))
-        return x + gains[1] * nn.Dense(_WIDTH, name="contract")(nn.gelu(hidden, approximate=False))
+        hidden = Dense(4 * _WIDTH, name="expand")(nn.LayerNorm(name="norm2")(x))
+        return x + gains[1] * Dense(_WIDTH, name="contract")(nn.gelu(hidden, approximate=False))
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:

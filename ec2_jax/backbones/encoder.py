@@ -15,6 +15,7 @@ from ec2_jax.config import BackboneConfig, to_dict
 from ec2_jax.errors import UserError
 from ec2_jax.runtime.blocks import block_size, in_blocks
 from ec2_jax.runtime.compiling import in_float32
+from ec2_jax.runtime.precision import backbone_precision
 from ec2_jax.storage import files
 
 Reader = Callable[[Any, Grid, list[Grid]], Any]
@@ -24,20 +25,26 @@ Reader = Callable[[Any, Grid, list[Grid]], Any]
 class Encoder:
     config: BackboneConfig
     weights: Weights = dataclasses.field(repr=False)
+    # Of the operands in the backbone's matmuls. All else is float32.
+    precision: str = dataclasses.field(default_factory=lambda: backbone_precision(acting=True))
     _compiled: set[Hashable] = dataclasses.field(default_factory=set, init=False, repr=False)
 
     @classmethod
     def pretrained(cls, config: BackboneConfig) -> "Encoder":
         return cls(config, jax.tree.map(np.asarray, plugins.build(config, "backbone").load()))
 
+    def for_datasets(self) -> "Encoder":
+        """For the many frames that are trained on: in bfloat16 where the hardware has it."""
+        precision = backbone_precision(acting=False)
+        return self if precision == self.precision else dataclasses.replace(self, precision=precision)
+
     def __call__(
         self, frames: Sequence[np.ndarray] | np.ndarray, block: int = 0
     ) -> Float[np.ndarray, "batch feature"]:
         """Takes uint8 frames of any size."""
         images = np.stack(list(map(self._backbone.preprocess, frames)))
-        return self._in_blocks(
-            functools.partial(_encode, self._backbone, self._device_weights), block, None, images
-        )
+        run = functools.partial(_encode, self._backbone, self.precision, self._device_weights)
+        return self._in_blocks(run, block, None, images)
 
     def read(
         self, frames: Sequence[np.ndarray], block: int, most_pixels: int, reader: Reader, constants: Any
@@ -46,7 +53,9 @@ class Encoder:
         smaller = self._smaller(most_pixels)
         sizes = [self._backbone, smaller] if smaller != self._backbone else [smaller]
         images = [np.stack(list(map(each.preprocess, frames))) for each in sizes]
-        run = functools.partial(_read, self._backbone, smaller, reader, self._device_weights, constants)
+        run = functools.partial(
+            _read, self._backbone, smaller, self.precision, reader, self._device_weights, constants
+        )
         return self._in_blocks(run, block, (reader, jax.tree.structure(constants)), images)
 
     def _in_blocks(self, run: Callable[[Any], Any], block: int, program: Hashable, images: Any) -> Any:
@@ -62,7 +71,7 @@ class Encoder:
     def tracking_grids(self, frame: np.ndarray, most_pixels: int) -> list[Array]:
         """Of one frame, scaled to at most `most_pixels` a side."""
         backbone = self._smaller(most_pixels)
-        return _tracking_grids(backbone, self._device_weights, backbone.preprocess(frame))
+        return _tracking_grids(backbone, self.precision, self._device_weights, backbone.preprocess(frame))
 
     def digest(self) -> str:
         return self._digest
@@ -80,7 +89,8 @@ class Encoder:
         """Of the weights and the code themselves: a file can change under its name."""
         weights = [self.config.plugins, files.digest_arrays(jax.tree.leaves(self.weights))]
         code = files.digest_files(plugins.user_sources(self.config).values())
-        return files.digest_value([{**to_dict(self.config), "weights": weights}, code, jax.default_backend()])
+        arithmetic = jax.default_backend(), self.precision
+        return files.digest_value([{**to_dict(self.config), "weights": weights}, code, *arithmetic])
 
 
 def pool(grid: Grid, cells: int) -> Float[Array, "batch feature"]:
@@ -105,30 +115,32 @@ def pooling_matrix(side: int, grid: int) -> Float[np.ndarray, "cell pixel"]:
     return np.kron(tents, tents).astype(np.float32)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 @in_float32
-def _encode(backbone: Backbone, weights: Weights, images: Array) -> Array:
-    return pool(backbone(weights, images), backbone.config.grid)
+def _encode(backbone: Backbone, precision: str, weights: Weights, images: Array) -> Array:
+    with jax.default_matmul_precision(precision):
+        grid = backbone(weights, images)
+    return pool(grid, backbone.config.grid)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 @in_float32
 def _read(
     backbone: Backbone,
     smaller: Backbone,
+    precision: str,
     reader: Reader,
     weights: Weights,
     constants: Any,
     images: list[Array],
 ) -> tuple[Array, Any]:
     """Where the two sizes are the same, XLA runs the layers that they share once."""
-    grid = backbone(weights, images[0])
-    return pool(grid, backbone.config.grid), reader(
-        constants, grid, smaller.tracking_grids(weights, images[-1])
-    )
+    with jax.default_matmul_precision(precision):
+        grid, tracked = backbone(weights, images[0]), smaller.tracking_grids(weights, images[-1])
+    return pool(grid, backbone.config.grid), reader(constants, grid, tracked)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@in_float32
-def _tracking_grids(backbone: Backbone, weights: Weights, image: Array) -> list[Array]:
-    return [grid[0] for grid in backbone.tracking_grids(weights, image[None])]
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _tracking_grids(backbone: Backbone, precision: str, weights: Weights, image: Array) -> list[Array]:
+    with jax.default_matmul_precision(precision):
+        return [grid[0] for grid in backbone.tracking_grids(weights, image[None])]

@@ -8,7 +8,8 @@ from jaxtyping import Array, UInt8
 
 from ec2_jax.backbones.base import Backbone, Grid, Weights, imagenet_normalised
 from ec2_jax.backbones.resnet_weights import resnet_weights
-from ec2_jax.models.kernels import winograd
+from ec2_jax.models.kernels import patches, winograd
+from ec2_jax.models.kernels.matmuls import in_bfloat16
 
 
 class ResNet(Backbone):
@@ -37,7 +38,8 @@ def for_cpu(weights: dict[str, Any]) -> dict[str, Any]:
 
 def feature_maps(weights: dict[str, Any], images: UInt8[Array, "batch size size 3"]) -> list[Grid]:
     """Each stage's."""
-    x = jax.nn.relu(_convolve(imagenet_normalised(images), weights["stem"], stride=2))
+    with jax.default_matmul_precision("float32"):  # Rounding here would double the features' error.
+        x = jax.nn.relu(_convolve(imagenet_normalised(images), weights["stem"], stride=2))
     x = jax.lax.reduce_window(
         x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0))
     )
@@ -60,6 +62,8 @@ def _block(x: Array, block: dict[str, Any], stride: int) -> Array:
 
 
 def _convolve(x: Array, layer: dict[str, Array], stride: int = 1) -> Array:
+    if in_bfloat16() and jax.default_backend() == "cpu":  # Winograd's transforms would magnify the rounding.
+        return patches.convolve(x, layer["kernel"], stride) + layer["bias"]
     if stride == 1 and "winograd" in layer:
         return winograd.convolve(x, layer["winograd"]) + layer["bias"]
     kernel = layer["kernel"]

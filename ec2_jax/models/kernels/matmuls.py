@@ -19,9 +19,13 @@ class Affine(NamedTuple):
     bias: Float[Array, "output"]
 
 
+def in_bfloat16() -> bool:
+    return jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+
+
 def operand(x: Array) -> Array:
-    # XLA's CPU backend ignores this setting unless the operands are cast.
-    return x.astype(jnp.bfloat16) if jax.config.values["jax_default_matmul_precision"] == "bfloat16" else x
+    # XLA's CPU backend ignores the setting unless the operands are cast.
+    return x.astype(jnp.bfloat16) if in_bfloat16() else x
 
 
 def times(matrix: Float[Array, "output input"], x: Inputs) -> Outputs:
