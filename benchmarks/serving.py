@@ -26,7 +26,7 @@ from ec2_jax.policy import wire
 from ec2_jax.policy.export import export_policy
 from ec2_jax.policy.observations import Keys
 from ec2_jax.policy.streaming import Policy
-from ec2_jax.training.steps import initial_state
+from ec2_jax.training.steps import compiled_initial_state
 
 CAMERAS = {
     "One 128 px camera": {"left": (128, 128, 3)},
@@ -48,7 +48,9 @@ def export_untrained(cameras: dict[str, Any], folder: Path) -> None:
     inputs = examples.inputs._replace(frame=np.tile(examples.inputs.frame, len(cameras)), layout=layouts)
     head = dataclasses.replace(policy.card.head, hidden=(128, 128))
     constants, batch = statistics(inputs, examples.actions[:, 0]), examples._replace(inputs=inputs)
-    state = initial_state(Imitation(head, 4), TrainingConfig(), constants, batch, jax.random.key(0))
+    state = compiled_initial_state()(
+        Imitation(head, 4), TrainingConfig(), constants, batch, jax.random.key(0)
+    )
     variables = {"params": state.params, "constants": state.constants, "tracker": tracker}
     (camera, shape), *others = cameras.items()
     card = dataclasses.replace(

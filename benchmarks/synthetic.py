@@ -17,7 +17,7 @@ from ec2_jax.envs.tasks import CORPUS_TASKS, TASKS
 from ec2_jax.heads.imitation import Examples, Imitation, Inputs, statistics
 from ec2_jax.policy.core import BatchedPolicy, Card
 from ec2_jax.policy.model import Model, build_method
-from ec2_jax.training.steps import initial_state
+from ec2_jax.training.steps import compiled_initial_state
 
 TASK, SENTENCE = "assembly", "put the ring on the peg"
 CLIP_FRAMES = 50
@@ -61,7 +61,7 @@ def policy(chunk: int) -> BatchedPolicy:
     )
 
     def variables(module: Any, constants: Any, batch: Any) -> dict[str, Any]:
-        state = initial_state(module, TrainingConfig(), constants, batch, key)
+        state = compiled_initial_state()(module, TrainingConfig(), constants, batch, key)
         return jax.device_get({"params": state.params, "constants": state.constants})
 
     sampler, lessons = clip_sampler(config), examples(64, chunk)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import SIZES, BackboneConfig
-from ec2_jax.methods.ec2 import EC2
+from ec2_jax.methods.ec2 import EC2, every_other
 from ec2_jax.methods.game import draw
 from ec2_jax.models.channel import GREEDY, Channel
 from ec2_jax.models.gpt import GPT
 from ec2_jax.models.gru import gru
-from ec2_jax.models.kernels import winograd
+from ec2_jax.models.kernels import patches, winograd
 from ec2_jax.models.kernels.matmuls import Dense
 from ec2_jax.models.prompts import TextPrompt
 from tests.support import TINY, random_batch
@@ -127,6 +127,15 @@ def test_winograd_equals_the_plain_convolution(height, width):
     close(jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel)), plain)
 
 
+@pytest.mark.parametrize("side, stride", [(3, 1), (3, 2), (1, 2)])
+def test_a_matmul_over_patches_equals_the_plain_convolution(side, stride):
+    x, kernel = (RNG.normal(size=shape).astype(np.float32) for shape in ((2, 5, 6, 3), (side, side, 3, 4)))
+    plain = jax.lax.conv_general_dilated(
+        x, kernel, (stride,) * 2, [(side // 2,) * 2] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    close(jax.jit(patches.convolve, static_argnums=2)(x, kernel, stride), plain)
+
+
 def test_channel_samples_follow_the_softmax():
     chances = np.array([0.6, 0.3, 0.1], np.float32)
     symbols = gumbel_channel(KEY, (20_000, 1, 3), 0.7, True)(jax.numpy.log(chances))
@@ -203,6 +212,18 @@ def test_padding_changes_no_loss():
     )
     losses = jax.jit(lambda batch: method.apply(variables, batch, KEY, 0.5, method="loss")[1])
     jax.tree.map(close, losses(batch), losses(padded))
+
+
+@pytest.mark.slow
+def test_one_pass_for_both_languages_equals_a_pass_for_each():
+    def both_ways(method, batch):
+        message = method.speak(batch.clips)
+        (even, spoken), odd = every_other((batch, message), 0), every_other(batch, 1)
+        apart = [method.emergent_loss(even, True, spoken), method.natural_loss(odd, True)]
+        return method.completion_losses(batch, jnp.ones((5, TINY.visible_frames), bool), message), apart
+
+    method, variables = ec2()
+    close(*jax.jit(functools.partial(method.apply, method=both_ways))(variables, random_batch(size=5)))
 
 
 @pytest.mark.slow

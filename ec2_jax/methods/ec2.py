@@ -19,6 +19,7 @@ from ec2_jax.objectives.completion import completion_loss, crop
 from ec2_jax.objectives.contrastive import confusion, misalignment
 
 Kept = Bool[Array, "batch visible"] | bool  # Which visible frames the GPT is shown.
+_MOST_PADDING = 3  # Tokens. With more, two passes through the GPT run faster than one.
 
 
 def every_other(tree: Any, first: int) -> Any:
@@ -27,6 +28,12 @@ def every_other(tree: Any, first: int) -> Any:
         return x[first::2] if len(x) % 2 else x.reshape(-1, 2, *x.shape[1:])[:, first]
 
     return jax.tree.map(take, tree)
+
+
+def _interleaved(evens: Array, whole: Array) -> Array:
+    """`whole`, with `evens` as its even rows."""
+    is_even = (jnp.arange(len(whole)) % 2 == 0).reshape(-1, *[1] * (whole.ndim - 1))
+    return jnp.where(is_even, jnp.repeat(evens, 2, axis=0)[: len(whole)], whole)
 
 
 class EC2(Game):
@@ -44,15 +51,27 @@ class EC2(Game):
         config = self.config
         draws = draw(config, batch.clips, key)
         message, metrics = self.play(batch, draws, progress)
-        # Each language completes half the batch: the same loss in expectation, at half the cost.
-        even, odd = (every_other((batch, draws.kept, message), first) for first in (0, 1))
-        emergent, natural = self.emergent_loss(*even), self.natural_loss(*odd[:2])
+        emergent, natural = self.completion_losses(batch, draws.kept, message)
         total = self.game_weight * metrics["game_loss"] + config.completion_weight * (emergent + natural)
         metrics |= {"emergent_completion": emergent, "natural_completion": natural}
         if config.alignment_weight:
             metrics |= self._alignment_losses(batch, self.message_prompt(message))
             total += config.alignment_weight * (metrics["misalignment"] + metrics["confusion"])
         return total, metrics
+
+    def completion_losses(
+        self, batch: Batch, kept: Bool[Array, "batch visible"], message: Message
+    ) -> list[Float[Array, ""]]:
+        """Messages prompt the even clips and sentences the odd: in expectation, both at half the cost."""
+        spoken, written = self.message_prompt(every_other(message, 0)), self.text_prompt(batch.tokens)
+        lengths = spoken.valid.shape[1], written.valid.shape[1]
+        if max(lengths) - min(lengths) > _MOST_PADDING:
+            even, odd = (every_other((batch, kept), first) for first in (0, 1))
+            return [self.prompted_loss(*even, spoken), self.prompted_loss(*odd, every_other(written, 1))]
+        # One pass through the GPT is half as much to compile.
+        prompt = jax.tree.map(_interleaved, spoken.padded(max(lengths)), written.padded(max(lengths)))
+        scored = self._scored(batch, kept, prompt)
+        return [completion_loss(*every_other(scored, first)) for first in (0, 1)]
 
     def _alignment_losses(self, batch: Batch, emergent: Prompt) -> Metrics:
         """Ours, not the paper's: the head should get the same from a clip's message as from its sentence."""
@@ -77,9 +96,13 @@ class EC2(Game):
         return self.prompted_loss(batch, kept, self.text_prompt(batch.tokens))
 
     def prompted_loss(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, ""]:
+        return completion_loss(*self._scored(batch, kept, prompt))
+
+    def _scored(self, batch: Batch, kept: Kept, prompt: Prompt) -> tuple[Array, Array, Array]:
+        """The predictions, their targets, and which of them count."""
         _, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)
         counted = segment.valid & prompt.valid.any(1, keepdims=True)
-        return completion_loss(self.complete(batch, kept, prompt), segment.latents, counted)
+        return self.complete(batch, kept, prompt), segment.latents, counted
 
     def complete(self, batch: Batch, kept: Kept, prompt: Prompt) -> Float[Array, "batch cropped latent"]:
         seen, segment = crop(batch.windows, batch.valid, batch.crop_starts, self.config.cropped_frames)

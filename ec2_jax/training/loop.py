@@ -19,7 +19,7 @@ from ec2_jax.storage import remote
 from ec2_jax.training import preemption
 from ec2_jax.training.checkpoints import Checkpoints, Position
 from ec2_jax.training.metrics import MetricWriter
-from ec2_jax.training.steps import State, compiled_advance, initial_state
+from ec2_jax.training.steps import State, compiled_advance, compiled_initial_state
 
 Variables = dict[str, Any]
 # (generator, size) -> a batch. On several hosts it also gets `rows`, the part of it to load.
@@ -55,7 +55,7 @@ class Run:
         shared = hosts.count() > 1
         self._sample = functools.partial(sample, rows=hosts.share(config.batch_size)) if shared else sample
         init_key, self._key = jax.random.split(jax.random.key(seed))
-        state = initial_state(module, config, dict(constants or {}), self._batch(0), init_key)
+        state = compiled_initial_state()(module, config, dict(constants or {}), self._batch(0), init_key)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
         self.placement = mesh.placement(config.batch_size, parameters, config.shard_parameters)
         state = jax.device_get(state)

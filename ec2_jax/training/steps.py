@@ -1,8 +1,5 @@
 """The compiled part of training: the first state, and several steps in one dispatch."""
 
-import functools
-import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,8 +9,9 @@ import optax
 from jaxtyping import Array, Int
 
 from ec2_jax.config import TrainingConfig
-from ec2_jax.runtime.compiling import tuned_jit
+from ec2_jax.runtime.compiling import hasty_jit, tuned_jit
 from ec2_jax.runtime.mesh import Placement
+from ec2_jax.runtime.precision import resolved
 
 
 class State(NamedTuple):
@@ -22,7 +20,6 @@ class State(NamedTuple):
     optimiser: Any
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def initial_state(module: nn.Module, config: TrainingConfig, constants: Any, batch: Any, key: Array) -> State:
     _, variables = module.apply(
         {"constants": constants}, batch, key, jnp.zeros(()), method="loss", mutable=True, rngs={"params": key}
@@ -68,19 +65,16 @@ def advance(
     )
 
 
+def compiled_initial_state() -> Any:
+    return hasty_jit(initial_state, static_argnums=(0, 1))
+
+
 def compiled_advance() -> Any:
     return tuned_jit(advance, static_argnums=(0, 1, 2), donate_argnums=3)
 
 
 def precision(config: TrainingConfig) -> str:
-    if config.precision != "auto":
-        return config.precision
-    return "bfloat16" if jax.default_backend() != "cpu" or _cpu_has_bfloat16() else "float32"
-
-
-def _cpu_has_bfloat16() -> bool:
-    description = Path("/proc/cpuinfo")
-    return description.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", description.read_text()))
+    return resolved(config.precision)
 
 
 def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
