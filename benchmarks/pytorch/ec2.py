@@ -35,6 +35,12 @@ def _norm(weights: Weights, name: str, x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], weights[f"{name}/scale"], weights[f"{name}/bias"], 1e-6)
 
 
+def _before_attention(block: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Queries, keys and values side by side, and the input of their layer."""
+    normed = _norm(block, "norm1", x)
+    return linear(block, "qkv", normed), normed
+
+
 def _after_attention(block: Weights, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Also returns the inputs of the MLP's two layers."""
     x = x + linear(block, "merge", attended)
@@ -45,29 +51,6 @@ def _after_attention(block: Weights, x: Tensor, attended: Tensor) -> tuple[Tenso
 
 def _extended(memory: Memory, fresh: Memory) -> Memory:
     return [torch.cat(pair, 2) for pair in zip(memory, fresh, strict=True)] if memory else fresh
-
-
-def _read(
-    block: Weights, x: Tensor, memory: Memory, mask: Tensor, heads: int, outputs: int
-) -> tuple[Tensor, Memory]:
-    """One layer over a sequence, of which it finishes the last `outputs` positions, or all for 0."""
-    qkv = linear(block, "qkv", _norm(block, "norm1", x))
-    query, *fresh = qkv.unflatten(-1, (3, heads, -1)).transpose(1, 3).unbind(2)
-    memory = _extended(memory, fresh)
-    if outputs:
-        x, query, mask = x[:, -outputs:], query[:, :, -outputs:], mask[..., -outputs:, :]
-    attended = F.scaled_dot_product_attention(query, *memory, attn_mask=mask)
-    return _after_attention(block, x, attended.transpose(1, 2).flatten(2))[0], memory
-
-
-def _decode(block: Weights, x: Tensor, memory: Memory, heads: int) -> tuple[Tensor, Memory, list[Tensor]]:
-    """One layer at one position. Also returns its keys and values so far, and the `_LINEARS`' inputs."""
-    normed = _norm(block, "norm1", x)
-    query, *fresh = linear(block, "qkv", normed).unflatten(-1, (3, heads, 1, -1)).unbind(1)
-    memory = _extended(memory, fresh)
-    attended = F.scaled_dot_product_attention(query, *memory).flatten(1)
-    x, *inputs = _after_attention(block, x, attended)
-    return x, memory, [each.detach() for each in (normed, attended, *inputs)]
 
 
 def _symbol(logits: Tensor, noise: Tensor, temperature: float) -> Tensor:
@@ -95,15 +78,30 @@ class Model:
             {name.split("/", 2)[2]: x for name, x in self.weights.items() if f"gpt/block{i}/" in name}
             for i in range(layers)
         ]
-        self.read, self.decode, self.symbol, self.listen = map(
-            variant.compile, (_read, _decode, _symbol, _listen)
+        self.before, self.after, self.symbol, self.listen = map(
+            variant.compile, (_before_attention, _after_attention, _symbol, _listen)
         )
 
     def gpt(self, x: Tensor, cache: list[Any], mask: Tensor, outputs: int = 0) -> Tensor:
+        """With `outputs`, only that many of the last positions are finished."""
         for layer, block in enumerate(self.blocks):
-            wanted = outputs if block is self.blocks[-1] else 0
-            x, cache[layer] = self.read(block, x, cache[layer], mask, self.heads, wanted)
+            qkv = self.before(block, x)[0]
+            query, *fresh = qkv.unflatten(-1, (3, self.heads, -1)).transpose(1, 3).unbind(2)
+            cache[layer] = _extended(cache[layer], fresh)
+            if outputs and block is self.blocks[-1]:
+                x, query, mask = x[:, -outputs:], query[:, :, -outputs:], mask[..., -outputs:, :]
+            attended = F.scaled_dot_product_attention(query, *cache[layer], attn_mask=mask)
+            x = self.after(block, x, attended.transpose(1, 2).flatten(2))[0]
         return _norm(self.weights, "gpt/norm", x)
+
+    def decode(self, block: Weights, x: Tensor, memory: Memory) -> tuple[Tensor, Memory, list[Tensor]]:
+        """One layer at one position. Also returns its keys and values so far, and the `_LINEARS`' inputs."""
+        qkv, normed = self.before(block, x)
+        query, *fresh = qkv.unflatten(-1, (3, self.heads, 1, -1)).unbind(1)
+        memory = _extended(memory, fresh)
+        attended = F.scaled_dot_product_attention(query, *memory).flatten(1)
+        x, *inputs = self.after(block, x, attended)
+        return x, memory, [each.detach() for each in (normed, attended, *inputs)]
 
     def speak(self, video: Tensor, gumbel: Tensor) -> Tensor:
         weights, (batch, length, _) = self.weights, video.shape
@@ -122,7 +120,7 @@ class Model:
                 block = dict(self.blocks[index])
                 for name, layer in layers.items():
                     block |= {f"{name}/kernel": layer.kernel, f"{name}/bias": layer.biases[position]}
-                x, cache[index], inputs = self.decode(block, x, cache[index], self.heads)
+                x, cache[index], inputs = self.decode(block, x, cache[index])
                 for layer, seen in zip(layers.values(), inputs, strict=True):
                     layer.inputs.append(seen)
             logits = linear(weights, "speaker/readout", _norm(weights, "gpt/norm", x))
