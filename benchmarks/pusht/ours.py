@@ -10,6 +10,7 @@ from ec2_jax.imitation.fitting import fit_head
 from ec2_jax.policy.core import BatchedPolicy
 from ec2_jax.policy.export import export_policy
 from ec2_jax.policy.model import load_model
+from ec2_jax.runtime.blocks import block_size
 from ec2_jax.stages.few_shot import gather
 from ec2_jax.training.loop import Monitor
 
@@ -35,7 +36,8 @@ def train(launched: float, folder: str, dataset: str, model: str) -> Result:
 
 
 def score(checkpoint: str, episodes: int) -> Result:
-    played = ec2_jax.evaluate(ec2_jax.load_policy(checkpoint), environment, episodes)
+    # A policy encodes a whole block of frames, however few episodes are in flight.
+    played = ec2_jax.evaluate(ec2_jax.load_policy(checkpoint), environment, episodes, workers=block_size())
     return {"best_rewards": [each.best_reward for each in played.episodes]}
 
 
