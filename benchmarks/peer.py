@@ -76,7 +76,8 @@ class _Contender:
             variables["PYTHONPATH"] = str(Path(__file__).parents[1])
         with tempfile.TemporaryDirectory() as scratch:
             result = Path(scratch, "result.json")
-            command = [python, "-m", f"benchmarks.pusht.{side}", job, json.dumps(inputs, default=str), result]
+            given = json.dumps(inputs, default=str)
+            command = [python, "-m", f"benchmarks.pusht.{side}", job, given, str(result)]
             subprocess.run(command, env=variables | {"EC2_JAX_CACHE": scratch}, check=True)
             return json.loads(result.read_text())
 

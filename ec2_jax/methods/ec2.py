@@ -66,8 +66,8 @@ class EC2(Game):
         spoken, written = self.message_prompt(every_other(message, 0)), self.text_prompt(batch.tokens)
         lengths = spoken.valid.shape[1], written.valid.shape[1]
         if max(lengths) - min(lengths) > _MOST_PADDING:
-            even, odd = (every_other((batch, kept), first) for first in (0, 1))
-            return [self.prompted_loss(*even, spoken), self.prompted_loss(*odd, every_other(written, 1))]
+            even, odd = (*every_other((batch, kept), 0), spoken), every_other((batch, kept, written), 1)
+            return [self.prompted_loss(*half) for half in (even, odd)]
         # One pass through the GPT is half as much to compile.
         prompt = jax.tree.map(_interleaved, spoken.padded(max(lengths)), written.padded(max(lengths)))
         scored = self._scored(batch, kept, prompt)
