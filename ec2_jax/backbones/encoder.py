@@ -63,7 +63,8 @@ class Encoder:
     ) -> tuple[list[Backbone], jax.tree_util.Partial]:
         """`read` for use under `jit`: the backbones that preprocess, and a function of their images."""
         sizes = [self._backbone, self._smaller(most_pixels)]
-        return sizes, jax.tree_util.Partial(_bound_read(*sizes, reader), self._device_weights, constants)
+        read = _bound_read(*sizes, self.precision, reader)
+        return sizes, jax.tree_util.Partial(read, self._device_weights, constants)
 
     def _in_blocks(self, run: Callable[[Any], Any], block: int, program: Hashable, images: Any) -> Any:
         block = block or block_size()

@@ -20,7 +20,7 @@ def features_of(dataset: Dataset, encoder: Encoder, check: Callable[[], None] = 
         episodes = progress_bar("Encoding frames", len(dataset), dataset)
         write_features(path, episodes, lambda frames: (encoder(frames), None))
 
-    return read_features(cached("features", encode, dataset, encoder))
+    return read_features(cached("features", encode, dataset, encoder.for_datasets()))
 
 
 def latents_of(features: Features, whitening: Whitening) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ec2_jax.config import SCENE_PERTURBATIONS, Rule, ScoringConfig, perturbations
@@ -63,7 +65,9 @@ def score(
         instructions = instructions or setups.own_instructions(policy, setup)
         mismatches = setups.mismatches(policy, setup, plan.renderer)
         turns = np.arange(len(starts)) % len(instructions)
-        actor = policy if plan.engine == "warp" else policy.look
+        # Gymnasium plays one episode a core, which a larger block would only pad.
+        alone = isinstance(setup, GymSetup) and jax.default_backend() == "cpu"
+        actor = policy if plan.engine == "warp" else functools.partial(policy.look, block=int(alone))
         state = seeded(select_episodes(policy.init(instructions), turns), config.seed, range(len(starts)))
         words = [_in_words(instructions[turn], turn) for turn in turns.tolist()]
     else:

@@ -72,7 +72,8 @@ def encoded(entries: Sequence[Entry], backbone: Encoder, channels: Channels | No
         own = list(group)
         numbers = [each.number for each in own]
         if channels:
-            features = read_features(cached("grids", _write_grids, dataset, numbers, backbone, channels))
+            inputs = dataset, numbers, backbone.for_datasets(), channels
+            features = read_features(cached("grids", _write_grids, *inputs))
             numbers = list(range(len(own)))
         else:
             features = features_of(dataset, backbone)

@@ -23,7 +23,7 @@ class Maker(NamedTuple):
     libraries: tuple[str, ...] = ()
 
 
-_ENCODING = ("backbones/*.py", "models/kernels/winograd.py", "data/features.py", "data/video.py")
+_ENCODING = ("backbones/*.py", "models/kernels/*.py", "data/features.py", "data/video.py")
 # What makes each kind of entry, beside its inputs. So an upgrade or an edit never meets a stale one.
 MAKERS = {
     "recordings": Maker(
