@@ -68,7 +68,7 @@ def _card(title: str, moments: Iterable[tuple[Narrated, int]], lines: Sequence[s
     chosen = list(filter(None, itertools.chain(*itertools.zip_longest(*by_task.values()))))[:_CLIPS]
     clips = []
     for video, frame in chosen:
-        frames = list(itertools.islice(video.film(), frame + _AROUND[-1] + 1))
+        frames = list(itertools.islice(video.film(), frame + int(_AROUND[-1]) + 1))
         clips.append([frames[time] for time in (frame + _AROUND).clip(0, len(frames) - 1)])
     side = min(min(clip[0].shape[:2]) for clip in clips)
     film = [np.hstack([fit_frame(each, side, 1.0) for each in frames]) for frames in zip(*clips, strict=True)]
