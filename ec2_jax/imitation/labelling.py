@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +91,7 @@ class _Teacher:
         self, config: ImitationConfig, folder: Path, shown: Sequence[Demonstration], stride: int
     ) -> None:
         self._config, self._folder, self._shown, self._stride = config, folder, shown, stride
+        self._lengths = [len(each.actions) for each in shown]
         self.state, self.action = _Scale([d.proprio for d in shown]), _Scale([d.actions for d in shown])
         self._states = self.state(np.concatenate([each.proprio for each in shown]))
         chunks = [chunks_at(each.actions, np.arange(len(each.actions)), stride)[0] for each in shown]
@@ -102,14 +103,10 @@ class _Teacher:
 
     def by_state(self, videos: Sequence[Demonstration]) -> Iterable[_Labels]:
         """Every frame teaches where the robot is, and states teach actions far sooner than frames would."""
-        read = self._frame_reader("states", _OWN_FRAME, self._states)
-        return self.from_states(videos, read([*self._shown, *videos]))
-
-    def from_states(self, videos: Sequence[Demonstration], read: Sequence[Table]) -> Iterator[_Labels]:
-        """`read` has the states that were read from the demonstrations' frames, and then from the videos'."""
+        read = self._frame_reader("states", _OWN_FRAME, self._states)([*self._shown, *videos])
         numbers = {task: n for n, task in enumerate(dict.fromkeys(each.task for each in self._shown), 1)}
         tasks = np.concatenate([np.full(len(each.actions), numbers[each.task]) for each in self._shown])
-        windows = _windows([len(each.actions) for each in self._shown], self._stride * _STATE_WINDOW)
+        windows = _windows(self._lengths, self._stride * _STATE_WINDOW)
         true_and_read = np.stack([self._states, np.concatenate(read[: len(self._shown)])])
         read, config = read[len(self._shown) :], self._config.videos
 
@@ -134,7 +131,7 @@ class _Teacher:
     ) -> Callable[[Sequence[Demonstration]], list[Table]]:
         margins = ((0, 0), (0, 0), (_MOST_SHIFT,) * 2, (_MOST_SHIFT,) * 2, (0, 0))
         pixels = np.concatenate([np.pad(_pixels(each), margins, "edge") for each in self._shown])
-        windows = _windows([len(each.actions) for each in self._shown], self._stride * window)
+        windows = _windows(self._lengths, self._stride * window)
 
         def glimpses(rng: np.random.Generator, size: int) -> Glimpses:
             rows, corners = (

@@ -40,10 +40,10 @@ def usable_videos(
     for video in found:
         episode = video.episode
         firsts = [episode.view(camera).frame(0) for camera in episode.cameras]
-        if fault := _fault(video, firsts, card, named) or _ELSEWHERE * (
-            likeness(firsts[0]) < _LEAST_LIKENESS
-        ):
+        if fault := _fault(video, firsts, card, named):
             faults[fault].append(episode.id)
+        elif likeness(firsts[0]) < _LEAST_LIKENESS:
+            faults[_ELSEWHERE].append(episode.id)
         else:
             # Actions for each frame. Where a rate is unknown, the two are taken to be the same.
             kept.append((video, card.fps / episode.fps if card.fps and episode.fps else 1.0))
