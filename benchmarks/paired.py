@@ -11,8 +11,9 @@ from ec2_jax.envs.engine import Engine, Observation, Slots
 from ec2_jax.envs.engines import open_engine
 from ec2_jax.envs.setup import Purpose, Setup, Start
 from ec2_jax.envs.simulation import begin
-from ec2_jax.evaluation.rollout import roll_out, select_episodes
+from ec2_jax.evaluation.rollout import roll_out
 from ec2_jax.policy.core import BatchedPolicy
+from ec2_jax.runtime.blocks import select_episodes
 
 
 class Audited(Engine):

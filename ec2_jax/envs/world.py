@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 from ec2_jax.envs.engine import Engine, Observation, Slots, Workers
 from ec2_jax.envs.setup import Scenery, Setup, Snapshot, Start, diverged
 from ec2_jax.errors import UserError
-from ec2_jax.runtime.blocks import in_blocks
+from ec2_jax.runtime.blocks import in_blocks, select_episodes
 from ec2_jax.runtime.compiling import tuned_jit
 
 
@@ -42,7 +42,7 @@ class World(abc.ABC):
     def run(self, function: Callable[..., Any], *trees: Any) -> Any:
         """`in_blocks`, but one block after another: they share the renderer's buffers."""
         blocks = [
-            in_blocks(function, self.size, *rows(trees, slice(first, first + self.size)))
+            in_blocks(function, self.size, *select_episodes(trees, slice(first, first + self.size)))
             for first in range(0, len(jax.tree.leaves(trees)[0]), self.size)
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
@@ -51,10 +51,6 @@ class World(abc.ABC):
         """One of the three methods, compiled, on any number of episodes."""
         compiled = tuned_jit(getattr(type(self), name), static_argnums=0)
         return self.run(functools.partial(compiled, self), *trees)
-
-
-def rows(tree: Any, chosen: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[chosen], tree)
 
 
 def check_state(setup: Setup, state: WorldState) -> None:
@@ -82,7 +78,7 @@ class WorldEngine(Engine):
     def step(
         self, slots: Slots, actions: Float[np.ndarray, "batch chunk action"]
     ) -> Bool[np.ndarray, "batch chunk"]:
-        (scenery, state), solved = rows((self.scenery, self.state), slots), []
+        (scenery, state), solved = select_episodes((self.scenery, self.state), slots), []
         for action in actions.swapaxes(0, 1):
             state = self.world.call("step", scenery, state, action)
             check_state(self._setup, state)
@@ -92,7 +88,7 @@ class WorldEngine(Engine):
         return np.stack(solved, axis=1)
 
     def observe(self, slots: Slots) -> Observation:
-        images = self.world.call("draw", *rows((self.scenery, self.state.physics), slots))
+        images = self.world.call("draw", *select_episodes((self.scenery, self.state.physics), slots))
         return images, self.state.proprio[slots]
 
     def positions(self, slots: Slots) -> Float[np.ndarray, "batch joint"]:

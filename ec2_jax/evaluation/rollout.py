@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ec2_jax.config import Rule
@@ -13,6 +12,7 @@ from ec2_jax.envs.engine import AnySetup, Ending, Engine
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Start
 from ec2_jax.errors import NonFiniteError, UserError
+from ec2_jax.runtime.blocks import select_episodes
 
 # (state, images, proprio) -> (state, action chunks). The state is a tree of per-episode arrays.
 Look = Callable[[Any, np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
@@ -94,10 +94,6 @@ def judged(start: Start, solved: np.ndarray, ending: Ending, rule: Rule, frames:
 def check_finite(finite: np.ndarray) -> None:
     if not finite.all():
         raise NonFiniteError("The policy returned a NaN or infinite action, so there is no score.")
-
-
-def select_episodes(state: Any, chosen: np.ndarray | slice) -> Any:
-    return jax.tree.map(lambda leaf: leaf[chosen], state)
 
 
 def as_chunks(actions: Any, batch: int, size: int) -> np.ndarray:

@@ -13,10 +13,11 @@ from ec2_jax.config import Rule
 from ec2_jax.envs.engine import Ending
 from ec2_jax.envs.rules import succeeded
 from ec2_jax.envs.setup import Scenery, Setup, Start
-from ec2_jax.envs.world import World, WorldEngine, WorldState, check_state, rows
+from ec2_jax.envs.world import World, WorldEngine, WorldState, check_state
 from ec2_jax.evaluation.rollout import Rollout, check_finite, judged
 from ec2_jax.policy.core import BatchedPolicy, State
 from ec2_jax.policy.traced import TracedPolicy
+from ec2_jax.runtime.blocks import select_episodes
 from ec2_jax.runtime.compiling import tuned_jit
 
 
@@ -51,7 +52,7 @@ def roll_out_on_device(
     program = functools.partial(compiled, world, horizon, rule, jax.device_put(traced))
     for first in range(0, len(starts), world.size):
         block = slice(first, first + world.size)
-        scenery, *beginning = rows((engine.scenery, engine.state, state), block)
+        scenery, *beginning = select_episodes((engine.scenery, engine.state, state), block)
         ends: Episodes = world.run(program, scenery, *beginning)
         check_finite(ends.finite)
         check_state(setup, ends.state)
@@ -115,5 +116,5 @@ def _where(chosen: Bool[Array, "batch"], these: Any, others: Any) -> Any:
 def _film(world: World, scenery: Scenery, ends: Episodes, row: int, stride: int) -> list[np.ndarray]:
     """Drawn afterwards from the joint positions, so that filming changes no program."""
     qpos = np.vstack([ends.qpos[row, : ends.steps[row] : stride], ends.state.physics.qpos[row]])
-    scenery, physics = rows((scenery, ends.state.physics), np.full(len(qpos), row))
+    scenery, physics = select_episodes((scenery, ends.state.physics), np.full(len(qpos), row))
     return list(world.call("draw", scenery, physics._replace(qpos=qpos)))

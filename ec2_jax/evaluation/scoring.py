@@ -23,11 +23,12 @@ from ec2_jax.envs.tasks import check_engine, check_gymnasium_perturbation
 from ec2_jax.errors import UserError
 from ec2_jax.evaluation import setups
 from ec2_jax.evaluation.outcomes import Evaluation
-from ec2_jax.evaluation.rollout import Look, Rollout, as_chunks, roll_out, select_episodes
+from ec2_jax.evaluation.rollout import Look, Rollout, as_chunks, roll_out
 from ec2_jax.evaluation.scan import roll_out_on_device
 from ec2_jax.policy.core import BatchedPolicy, seeded
 from ec2_jax.policy.model import Instruction
 from ec2_jax.runtime import hosts
+from ec2_jax.runtime.blocks import select_episodes
 from ec2_jax.runtime.parallel import cores
 from ec2_jax.runtime.progress import progress_bar
 

@@ -30,6 +30,10 @@ def in_blocks(function: Callable[..., Any], size: int, *trees: Any, compiled: bo
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)
 
 
+def select_episodes(tree: Any, chosen: np.ndarray | slice) -> Any:
+    return jax.tree.map(lambda leaf: leaf[chosen], tree)
+
+
 def block_size() -> int:
     """For frames. A CPU is fastest while a block's activations fit its cache."""
     return 4 if jax.default_backend() == "cpu" else 64
