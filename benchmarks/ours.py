@@ -99,9 +99,10 @@ def driver_step(settings: dict[str, Any]) -> Entry:
 def policy_fit(settings: dict[str, Any]) -> Entry:
     """The paper's head, with its checkpoints and metrics."""
     config = load_config("few_shot", "few_shot:paper_recipe", {"model_path": "unused"})
-    sampler = ExampleSampler(
-        [synthetic.examples(1000, config.policy.chunk, (PROMPTS_PER_FRAME,))], ["task"], config.policy
-    )
+    examples = synthetic.examples(1000, config.policy.chunk, (PROMPTS_PER_FRAME,))
+    prompts, rows = examples.inputs.prompt[0], np.tile(np.arange(PROMPTS_PER_FRAME), (1000, 1))
+    examples = examples._replace(inputs=examples.inputs._replace(prompt=rows))
+    sampler = ExampleSampler([examples], prompts, ["task"], config.policy)
     module = Imitation(config.policy, 4)
     entry = _steps(module, sampler.sample, config.fitting, sampler.statistics)
 
@@ -114,7 +115,7 @@ def policy_fit(settings: dict[str, Any]) -> Entry:
         name: {"inputs": np.hstack([gpt, each.inputs.proprio]), "actions": each.actions[:, 0]}
         for name, each, gpt in (
             ("batch", entry.case["batch"], entry.case["batch"].inputs.gpt),
-            ("examples", sampler.examples, sampler.examples.inputs.gpt[:, 0]),
+            ("examples", examples, examples.inputs.gpt[:, 0]),
         )
     }
     return entry._replace(run=fit, units=config.fitting.steps, case=entry.case | tables)

@@ -17,6 +17,7 @@ from ec2_jax.data.batches import Batch
 from ec2_jax.data.episodes import Episode, encode_png
 
 ROOT = Path(__file__).parent.parent
+NO_PROMPT = np.zeros((1, 0), np.float32)  # A table for examples whose prompts are all its row 0.
 TINY = ModelConfig(
     size="nano",
     tokenizer="bytes",

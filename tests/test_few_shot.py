@@ -55,7 +55,9 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, tmp_path, chun
         beside["channels"] = channels_of(model.backbone, entries)
         grids = encoded(entries, model.backbone, beside["channels"])[0].demonstration.grids
         shown = dataclasses.replace(shown, grids=grids)
-    variables, examples = make_examples(model, card(chunk=chunk, **head), [shown, *moved], range(1, 5), 0)
+    variables, examples, prompts = make_examples(
+        model, card(chunk=chunk, **head), [shown, *moved], range(1, 5), 0
+    )
     frame, gpt, prompt, _, layout, grid = examples[0].inputs
     assert layout.any()
 
@@ -64,7 +66,9 @@ def test_training_and_looking_give_the_head_the_same_inputs(demo, tmp_path, chun
     for step in range(0, 61, chunk):
         state, inputs = policy.perceive(state, frames[None, step], proprio[None, step], block=1)
         for seen, trained in zip(
-            inputs[:5], (frame[step], gpt[step, 0], prompt[step, 0], proprio[step], layout[step]), strict=True
+            inputs[:5],
+            (frame[step], gpt[step, 0], prompts[prompt[step, 0]], proprio[step], layout[step]),
+            strict=True,
         ):
             np.testing.assert_allclose(seen[0], trained, atol=2e-3, rtol=1e-3)
         if "keypoints" in head:

@@ -11,6 +11,7 @@ from ec2_jax.errors import UserError
 from ec2_jax.heads.imitation import Examples, Inputs, project
 from ec2_jax.imitation.sampling import ExampleSampler, steering_gains
 from ec2_jax.policy.landmarks import fit_layouts, layout_reader
+from tests.support import NO_PROMPT
 
 BACKBONE = Encoder.pretrained(BackboneConfig("random", image_size=64))
 PATTERN = np.kron(np.random.default_rng(0).integers(0, 256, (6, 6, 3)), np.ones((5, 5, 1))).astype(np.uint8)
@@ -43,7 +44,7 @@ def test_starts_that_look_alike_give_no_layout():
 
 def demonstration(proprio, actions, layout=0.0):
     steps = len(actions)
-    unused = np.zeros((steps, 0)), np.zeros((steps, 1, 0)), np.zeros((steps, 1, 0))
+    unused = np.zeros((steps, 0)), np.zeros((steps, 1, 0)), np.zeros((steps, 1), int)
     inputs = Inputs(*unused, np.float32(proprio), np.full((steps, 1), layout, np.float32))
     return Examples(inputs, np.float32(actions)[:, None], np.ones((steps, 1), bool))
 
@@ -67,7 +68,7 @@ def test_only_an_action_that_is_a_speed_steers(seed, gain):
 def test_a_slip_comes_with_the_action_that_undoes_it():
     shown = wandering(0, 10)
     plain, slipped = (
-        ExampleSampler([shown], ["a"], PolicyConfig(chunk=1, blend=0, drift=drift)).sample(
+        ExampleSampler([shown], NO_PROMPT, ["a"], PolicyConfig(chunk=1, blend=0, drift=drift)).sample(
             np.random.default_rng(0), 200
         )
         for drift in (0, 0.2)
@@ -85,16 +86,20 @@ def test_blends_keep_to_their_task_and_to_what_is_linear_in_it():
         demonstration(np.full((length, 1), task), np.full((length, 1), task * 2 * place), place)
         for task, place, length in [(1, -9, 5), (-1, 0, 7), (1, 9, 9), (-1, 1, 4), (1, 3, 6)]
     ]
-    batch = ExampleSampler(shown, list("ababa"), PolicyConfig(chunk=1)).sample(np.random.default_rng(0), 300)
+    batch = ExampleSampler(shown, NO_PROMPT, list("ababa"), PolicyConfig(chunk=1)).sample(
+        np.random.default_rng(0), 300
+    )
     assert set(batch.inputs.proprio.ravel()) == {-1, 1} and len(np.unique(batch.inputs.layout)) > 100
     wanted = np.clip(2 * batch.inputs.proprio * batch.inputs.layout, -18, 18)
     np.testing.assert_allclose(batch.actions[:, 0], wanted, atol=1e-4)
     with pytest.raises(UserError, match="no input"):
-        ExampleSampler(shown, list("ababa"), PolicyConfig(proprio_scale=0, layout_scale=0))
+        ExampleSampler(shown, NO_PROMPT, list("ababa"), PolicyConfig(proprio_scale=0, layout_scale=0))
 
 
-@given(seed=st.integers(0, 999))
-def test_a_new_prompt_near_a_tasks_own_is_read_as_that_task_unless_the_tasks_are_too_many(seed):
+@given(seed=st.integers(0, 999), steps_of_the_third=st.sampled_from([1, 4, 5000]))
+def test_a_new_prompt_near_a_tasks_own_is_read_as_that_task_unless_the_tasks_are_too_many(
+    seed, steps_of_the_third
+):
     rng = np.random.default_rng(seed)
     centres = np.float32(rng.standard_normal((3, 16)))
     centres[1] = centres[0] + 0.4 * rng.standard_normal(16)  # Two alike tasks.
@@ -102,12 +107,19 @@ def test_a_new_prompt_near_a_tasks_own_is_read_as_that_task_unless_the_tasks_are
     def prompts(task, *shape):
         return np.float32(centres[task] + 0.02 * rng.standard_normal((*shape, 16)))
 
-    blank = demonstration(np.zeros((4, 1)), np.zeros((4, 1)))
-    shown = [
-        blank._replace(inputs=blank.inputs._replace(prompt=prompts(task, 4, 6))) for task in (2, 0, 1, 0)
-    ]
-    sampler = ExampleSampler(shown, list("caba"), PolicyConfig(chunk=1, most_choices=3))
-    new = blank.inputs._replace(prompt=np.array([prompts(task) for task in range(3)]))
+    def episode(task, steps):
+        blank = demonstration(np.zeros((steps, 1)), np.zeros((steps, 1)))
+        return blank._replace(
+            inputs=blank.inputs._replace(prompt=24 * task + rng.integers(24, size=(steps, 6)))
+        )
+
+    table = np.concatenate([prompts(task, 24) for task in range(3)])
+    shown = [episode(2, steps_of_the_third), episode(0, 4), episode(1, 4), episode(0, 4)]
+    sampler = ExampleSampler(shown, table, list("caba"), PolicyConfig(chunk=1, most_choices=3))
+    new = shown[1].inputs._replace(prompt=np.array([prompts(task) for task in range(3)]))
     read = project(new, sampler.statistics["projections"]).prompt
     np.testing.assert_allclose(read / read.sum(1, keepdims=True), np.eye(3), atol=1e-3)
-    assert "projections" not in ExampleSampler(shown, list("caba"), PolicyConfig(most_choices=2)).statistics
+    assert (
+        "projections"
+        not in ExampleSampler(shown, table, list("caba"), PolicyConfig(most_choices=2)).statistics
+    )

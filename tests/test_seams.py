@@ -15,7 +15,7 @@ from ec2_jax.heads.imitation import Examples, Imitation, Inputs
 from ec2_jax.imitation.fitting import train_head
 from ec2_jax.policy.model import call
 from ec2_jax.training.metrics import read_metrics
-from tests.support import ROOT, run_here
+from tests.support import NO_PROMPT, ROOT, run_here
 
 METHOD, BACKBONE = "examples.own_method:Matching", "examples.own_backbone:RandomPatches"
 HEAD = "examples.own_head:Binned"
@@ -91,7 +91,7 @@ def round_the_obstacle(side, rng, chunk):
     path = np.column_stack([side * 0.3 * np.sin(np.pi * along), along]) + rng.normal(0, 0.002, (17, 2))
     ahead = np.arange(16)[:, None] + np.arange(chunk)
     inputs = observed(path[:-1])
-    inputs = inputs._replace(gpt=inputs.gpt[:, None], prompt=inputs.prompt[:, None])
+    inputs = inputs._replace(gpt=inputs.gpt[:, None], prompt=np.zeros((16, 1), int))
     return Examples(inputs, np.float32(np.diff(path, axis=0))[ahead.clip(max=15)], ahead < 16)
 
 
@@ -102,7 +102,9 @@ def test_round_an_obstacle_the_flow_head_takes_a_side_and_regression_averages_th
     config = ImitationConfig()
     for name in ("regression", "flow"):
         head = PolicyConfig(head=name, chunk=8, loss="huber", drift=0)
-        variables = train_head(config, head, examples, ["pass"] * 40, folder=tmp_path / name, description="")
+        variables = train_head(
+            config, head, examples, NO_PROMPT, ["pass"] * 40, folder=tmp_path / name, description=""
+        )
         draws = np.arange(200)[:, None]
         chunks = call(Imitation(head, 2), "act", variables, observed(np.zeros((200, 2))), draws)
         passes[name] = jax.device_get(chunks)[..., 0].sum(1)  # How far to the side it is at the obstacle.

@@ -25,7 +25,7 @@ from ec2_jax.policy.sight import Eye
 from ec2_jax.sweeps.scores import Group
 from ec2_jax.sweeps.tables import build_tables
 from ec2_jax.training.metrics import read_metrics
-from tests.support import ROOT, assert_same_trees, run_here
+from tests.support import NO_PROMPT, ROOT, assert_same_trees, run_here
 
 MODEL = ROOT / "tests/data/version1/policy/model"
 FLOOR = np.random.default_rng(0).integers(0, 120, (8, 8, 3), np.uint8).repeat(4, 0).repeat(4, 1)
@@ -151,14 +151,18 @@ def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
     for index, stride in enumerate((1, 2, 2)):
         shown, steps = wander(index), np.arange(0, 40, stride)
         nothing = np.zeros((len(steps), 1, 0), np.float32)
-        inputs = Inputs(nothing[:, 0], nothing, nothing, shown.proprio[steps], nothing[:, 0])
+        inputs = Inputs(
+            nothing[:, 0], nothing, np.zeros((len(steps), 1), int), shown.proprio[steps], nothing[:, 0]
+        )
         episodes.append(Examples(inputs, *chunks_at(5 * shown.actions, steps, 4)))
     speeds = speed_gains(episodes, (1, 2, 2))
     np.testing.assert_allclose(speeds, 5, rtol=0.05)
 
     def ends(slip):
         head = PolicyConfig(chunk=4, slip=slip, blend=0, drift=0)
-        batch = ExampleSampler(episodes, ["wander"] * 3, head, speeds).sample(np.random.default_rng(0), 200)
+        batch = ExampleSampler(episodes, NO_PROMPT, ["wander"] * 3, head, speeds).sample(
+            np.random.default_rng(0), 200
+        )
         return batch.inputs.proprio, batch.inputs.proprio + batch.actions.sum(1) / 5
 
     starts, finishes = np.abs(np.subtract(ends(0.2), ends(0))).mean((1, 2))
@@ -232,6 +236,21 @@ def test_features_and_grids_are_encoded_once_and_stay_on_disk(tmp_path, monkeypa
         sight = Eye(model.backbone, None, again.channels)(list(shown.films[0]()))
         assert_same_trees((sight.features, sight.grid), (shown.features, shown.grids[:, 0]))
         assert not shown.grids.flags.writeable and one.clip == other.clip
+
+
+def test_only_the_frames_that_are_imitated_get_grids(tmp_path, monkeypatch):
+    counts, see = [], Eye.__call__
+    monkeypatch.setattr(Eye, "__call__", lambda eye, frames: counts.append(len(frames)) or see(eye, frames))
+    lessons_of(tmp_path, [wander(70)], [filmed(wander(71, "roam", length=60), fps=60.0)])
+    assert counts == [40, 20]
+
+
+def test_videos_for_a_tracking_head_take_their_frames_from_the_features_of_pre_training(tmp_path):
+    video = filmed(wander(5), fps=30.0)
+    (lesson,) = lessons_of(tmp_path, [wander(0)], [video]).videos
+    frames = video.frames[np.rint(np.arange(0, 39.5, 1.5)).astype(int)]
+    assert np.array_equal(list(lesson.demonstration.films[0]()), frames)
+    assert_same_trees(lesson.demonstration.features, ec2_jax.load_model(MODEL).backbone(frames))
 
 
 def test_mt50_is_reported_by_task_by_tier_and_apart():

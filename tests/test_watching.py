@@ -15,6 +15,7 @@ from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.model import call
 from ec2_jax.policy.sight import Eye
 from ec2_jax.policy.tracker import follow
+from tests.support import NO_PROMPT
 
 BACKBONE = Encoder.pretrained(BackboneConfig())
 RNG = np.random.default_rng(0)
@@ -62,7 +63,9 @@ def test_starts_that_look_alike_or_are_too_few_give_no_tracker():
 
 def examples(states, actions, grid=None):
     nothing = np.zeros((len(states), 1, 0), np.float32)
-    inputs = Inputs(nothing[:, 0], nothing, nothing, np.float32(states), nothing[:, 0], grid)
+    inputs = Inputs(
+        nothing[:, 0], nothing, np.zeros((len(states), 1), int), np.float32(states), nothing[:, 0], grid
+    )
     return Examples(inputs, np.float32(actions)[:, None], np.ones((len(states), 1), bool))
 
 
@@ -95,8 +98,8 @@ def test_keypoints_find_a_thing_and_a_relative_head_steps_towards_it(tmp_path):
     head = PolicyConfig(chunk=1, keypoints=4, relative=True, hidden=(32,), blend=0, proprio_scale=1)
     config = ImitationConfig(fitting=TrainingConfig(steps=500, learning_rate=1e-2))
     taught = examples(states[:300], states[:300] + cells[:300], grid[:300])
-    variables = train_head(config, head, [taught], ["task"], folder=tmp_path, description="")
-    unseen = examples(states[300:], states[300:], grid[300:]).inputs
+    variables = train_head(config, head, [taught], NO_PROMPT, ["task"], folder=tmp_path, description="")
+    unseen = examples(states[300:], states[300:], grid[300:]).inputs._replace(prompt=np.zeros((100, 0)))
     actions = call(Imitation(head, 2), "act", variables, unseen, np.zeros((100, 1), np.uint32))
     assert np.abs(actions[:, 0] - states[300:] - cells[300:]).mean() < 0.2  # Blind, it would miss by 1.
 

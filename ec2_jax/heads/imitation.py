@@ -18,6 +18,8 @@ from ec2_jax.heads.keypoints import Keypoints
 from ec2_jax.heads.losses import l1_loss
 from ec2_jax.heads.projections import Projection, leading_axes, projected, task_choice
 
+Prompts = Float[np.ndarray, "instruction dim"]
+
 _VARIANCE_FLOOR = 1e-5  # Batch norm's usual epsilon. It also keeps a constant column finite.
 _SAMPLED_ROWS = 8  # Of a batch, to measure a head that gives no action error of its own.
 _WIDE = ("frame", "gpt", "prompt")
@@ -64,7 +66,10 @@ def _moments(values: np.ndarray) -> dict[str, np.ndarray]:
 def fit_projections(
     inputs: Inputs, tasks: Int[np.ndarray, "step"], head: PolicyConfig
 ) -> dict[str, Projection]:
-    """The leading axes of each wide input, since ten demonstrations span few, or the prompt's task."""
+    """The leading axes of each wide input, since ten demonstrations span few, or the prompt's task.
+
+    The `tasks` are those of the prompts' rows.
+    """
     projections = {}
     for name in _WIDE:
         if not (values := getattr(inputs, name)).size:

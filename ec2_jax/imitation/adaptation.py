@@ -23,10 +23,15 @@ def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path)
     if not (config.adapt and model.method.trains and len({each.demonstration.task for each in chosen}) > 1):
         return model
 
-    features = np.concatenate([each.demonstration.features for each in chosen])
+    # Episode by episode, because all the videos' features together may not fit in memory.
+    tables = [each.demonstration.features for each in chosen]
+    latents = np.concatenate(list(map(model.whitening, tables)))
     # Another scene lies far from the corpus's mean. The axes stay, so they mean what they meant.
-    deviations = model.whitening(features).std(0)
-    whitening = Whitening(features.mean(0), model.whitening.projection / np.maximum(deviations, 1e-3))
+    centre = (sum(each.sum(0, np.float64) for each in tables) / len(latents)).astype(np.float32)
+    deviations = np.maximum(latents.std(0, np.float64), 1e-3).astype(np.float32)
+    whitening = Whitening(centre, model.whitening.projection / deviations)
+    latents -= model.whitening(centre)
+    latents /= deviations
     firsts = np.cumsum([0, *(each.clip.length for each in chosen)]).tolist()
     clips = [
         dataclasses.replace(clip, first_row=first, dataset=0, task=shown.task, instructions=shown.sentences)
@@ -36,7 +41,7 @@ def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path)
     settings = dataclasses.replace(
         model.config, alignment_weight=_ALIGNMENT_WEIGHT * aligned, clip_noise=_CLIP_NOISE
     )
-    sampler = ClipSampler(clips, whitening(features), model.tokenizer, settings)
+    sampler = ClipSampler(clips, latents, model.tokenizer, settings)
     method = build_method(settings, list(dict.fromkeys([*model.method.vocabulary, *sampler.vocabulary])))
     variables = train(
         method.clone(game_weight=_GAME_WEIGHT) if aligned else method,

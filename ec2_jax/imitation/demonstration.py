@@ -38,20 +38,13 @@ class Demonstration:
 
     def cut(self, frames: slice) -> "Demonstration":
         first, stop, _ = frames.indices(len(self.features))
-        actions = self.actions[first * self.stride : stop * self.stride]
-        return dataclasses.replace(self.resampled(frames, self.stride), actions=actions)
-
-    def resampled(self, frames: slice | Int[np.ndarray, "time"], stride: int) -> "Demonstration":
-        """Only these frames, in order, which are `stride` actions apart. Even steps copy no table."""
-        numbers = np.arange(len(self.features))[frames]
-        if len(steps := np.unique(np.diff(numbers))) == 1 and steps[0]:
-            frames = slice(numbers[0], numbers[-1] + 1, steps[0])
-        films = [functools.partial(_picked, film, numbers) for film in self.films]
+        films = [functools.partial(_part, film, first, stop) for film in self.films]
         tables = jax.tree.map(
             lambda table: table[frames], {name: getattr(self, name) for name in _FRAME_TABLES}
         )
-        return dataclasses.replace(self, films=films, stride=stride, **tables)
+        actions = self.actions[first * self.stride : stop * self.stride]
+        return dataclasses.replace(self, films=films, actions=actions, **tables)
 
 
-def _picked(film: Film, frames: np.ndarray) -> Iterator[np.ndarray]:
-    return itertools.chain.from_iterable(map(itertools.repeat, film(), np.bincount(frames).tolist()))
+def _part(film: Film, first: int, stop: int) -> Iterator[np.ndarray]:
+    return itertools.islice(film(), first, stop)

@@ -4,15 +4,16 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.backbones.features import features_of
-from ec2_jax.data.episodes import Episode, Frame
+from ec2_jax.data.episodes import Episode, Film, Frame
 from ec2_jax.data.features import Clip, Features, read_features, write_features
 from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.video import spanning_indices
@@ -20,6 +21,8 @@ from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.policy.sight import Channels, Eye, fit_channels
 from ec2_jax.runtime.progress import progress_bar
 from ec2_jax.storage.cache import cached
+
+Frames = Int[np.ndarray, "time"]
 
 _CHANNEL_EPISODES, _CHANNEL_FRAMES = 32, 4
 
@@ -35,24 +38,37 @@ class Entry(NamedTuple):
     dataset: Dataset
     number: int
     task: str
-    length: int
+    frames: Frames  # Those of the stored episode that are used.
     episode: Episode
 
     @classmethod
     def of(cls, dataset: Dataset, number: int, task: str, episode: Episode) -> "Entry":
-        main, *others = (functools.partial(_film, dataset, number, camera) for camera in episode.cameras)
-        films = dict(zip(episode.other_cameras, others, strict=True))
-        return cls(
-            dataset,
-            number,
-            task,
-            len(episode),
-            dataclasses.replace(episode, images=main, other_cameras=films),
-        )
+        return cls(dataset, number, task, np.arange(0), episode).at(np.arange(len(episode)))
+
+    @property
+    def length(self) -> int:
+        return len(self.frames)
+
+    def at(self, frames: Frames) -> "Entry":
+        """With only these frames. The others are neither decoded nor given grids."""
+        film = functools.partial(_film, self.dataset, self.number, frames)
+        episode = _with_films(self.episode, lambda camera: functools.partial(film, camera))
+        return self._replace(frames=frames, episode=episode)
 
 
-def _film(dataset: Dataset, number: int, camera: str) -> Iterator[Frame]:
-    return dataset[number].view(camera).stream()
+def _with_films(episode: Episode, film: Callable[[str], Film]) -> Episode:
+    others = {camera: film(camera) for camera in episode.other_cameras}
+    return dataclasses.replace(episode, images=film(episode.camera), other_cameras=others)
+
+
+def _stored(dataset: Dataset, number: int, frames: Frames) -> Episode:
+    episode = dataset[number]
+    pictures: Any = episode.films
+    return _with_films(episode, lambda camera: [pictures[camera][frame] for frame in frames])
+
+
+def _film(dataset: Dataset, number: int, frames: Frames, camera: str) -> Iterator[Frame]:
+    return _stored(dataset, number, frames).view(camera).stream()
 
 
 def channels_of(backbone: Encoder, entries: Sequence[Entry]) -> Channels:
@@ -72,7 +88,7 @@ def encoded(entries: Sequence[Entry], backbone: Encoder, channels: Channels | No
         own = list(group)
         numbers = [each.number for each in own]
         if channels:
-            inputs = dataset, numbers, backbone.for_datasets(), channels
+            inputs = dataset, [(each.number, each.frames) for each in own], backbone.for_datasets(), channels
             features = read_features(cached("grids", _write_grids, *inputs))
             numbers = list(range(len(own)))
         else:
@@ -85,10 +101,10 @@ def encoded(entries: Sequence[Entry], backbone: Encoder, channels: Channels | No
 
 
 def _write_grids(
-    path: Path, dataset: Dataset, numbers: list[int], backbone: Encoder, channels: Channels
+    path: Path, dataset: Dataset, wanted: list[tuple[int, Frames]], backbone: Encoder, channels: Channels
 ) -> None:
     eye = Eye(backbone, None, channels)
-    episodes = progress_bar("Encoding frames", len(numbers), map(dataset.__getitem__, numbers))
+    episodes = progress_bar("Encoding frames", len(wanted), (_stored(dataset, *each) for each in wanted))
     write_features(path, episodes, lambda frames: ((sight := eye(frames)).features, sight.grid))
 
 
@@ -97,8 +113,10 @@ def _lesson(entry: Entry, features: Features, views: Sequence[Clip], channels: C
     order = list(map(stored.index, episode.cameras))
 
     def by_camera(table: np.ndarray) -> np.ndarray:
-        rows = np.asarray(table)[views[0].first_row :][: len(views) * entry.length]
-        blocks = rows.reshape(len(views), entry.length, -1)
+        rows = np.asarray(table)[views[0].first_row :][: len(views) * views[0].length]
+        blocks = rows.reshape(len(views), views[0].length, -1)
+        if not (channels or np.array_equal(entry.frames, range(views[0].length))):  # Pre-training's has all.
+            blocks = blocks[:, entry.frames]
         return blocks if order == sorted(order) else blocks[order]
 
     main, *others = by_camera(features.rows)

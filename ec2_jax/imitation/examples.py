@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from ec2_jax.config import PolicyConfig
 from ec2_jax.errors import UserError
-from ec2_jax.heads.imitation import Examples, Inputs, chunks_at
+from ec2_jax.heads.imitation import Examples, Inputs, Prompts, chunks_at
 from ec2_jax.heads.motion import MESSAGES
 from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.motion_language import SYMBOLS
@@ -41,10 +41,11 @@ def make_examples(
     seed: int,
     videos: Sequence[Demonstration] = (),
     label: Callable[[list[Demonstration], list[Demonstration]], list[Demonstration]] | None = None,
-) -> tuple[dict[str, Any], list[Examples]]:
+) -> tuple[dict[str, Any], list[Examples], Prompts]:
     """Runs the frozen model once over every frame, under several instructions each.
 
     Also returns the policy's `signals` and what its eyes learnt, from the `fitted` demonstrations alone.
+    An example's prompts are row numbers in the last table, since each frame's own copies would be large.
     The examples of the `videos` come last. `label` learns from the fitted ones to give them actions.
     """
     count, demonstrations = len(demonstrations), [*demonstrations, *videos]
@@ -64,14 +65,13 @@ def make_examples(
             history = model.latents(demonstration.features)[np.maximum(times, 0)]
             state = jax.tree.map(lambda leaf: leaf[prompts], encoded.state)
             gpt = model.features(state, history, times >= 0, _BLOCK)
-        gpt, alone = (x.reshape(len(steps), PROMPTS_PER_FRAME, -1) for x in (gpt, encoded.alone[prompts]))
         return Examples(
             Inputs(
                 np.hstack(
                     [each[:, :wanted] for each in (demonstration.features, *demonstration.other_features)]
                 ),
-                gpt,
-                alone,
+                gpt.reshape(len(steps), PROMPTS_PER_FRAME, -1),
+                prompts.reshape(len(steps), PROMPTS_PER_FRAME).astype(np.int32),
                 demonstration.proprio,
                 demonstration.layouts,
                 demonstration.grids,
@@ -87,7 +87,7 @@ def make_examples(
         labelled = label([imitated[index] for index in fitted], demonstrations[count:])
         imitated += _without_waits(labelled) if card.head.skip_waits else labelled
     speaks = any(each.messages is not None for each in imitated)
-    return learnt | {"signals": signals}, list(map(examples, imitated, allowed))
+    return learnt | {"signals": signals}, list(map(examples, imitated, allowed)), encoded.alone
 
 
 def _messages_ahead(shown: Demonstration, chunk: int) -> Int[np.ndarray, "time message symbol"]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ec2_jax.config import ImitationConfig, PolicyConfig
-from ec2_jax.heads.imitation import Examples, Imitation
+from ec2_jax.heads.imitation import Examples, Imitation, Prompts
 from ec2_jax.imitation.examples import make_examples
 from ec2_jax.imitation.labelling import label
 from ec2_jax.imitation.resting import speed_gains, with_rests
@@ -31,7 +31,7 @@ def fit_head(
     taught = [each.demonstration for each in lessons.taught]
     matches = card.head.match_sentences and (card.modality == "text" or model.aligns_instructions)
     matcher = Matcher.fit((each.task, each.sentences) for each in taught) if matches else None
-    beside, examples = examples_of(config, model, lessons, range(len(lessons.chosen)), folder)
+    beside, examples, prompts = examples_of(config, model, lessons, range(len(lessons.chosen)), folder)
 
     def as_policy(variables: Variables) -> BatchedPolicy:
         return BatchedPolicy(model, card, variables | beside, instructions, matcher)
@@ -40,6 +40,7 @@ def fit_head(
         config,
         card.head,
         examples,
+        prompts,
         [each.task for each in taught],
         folder=folder,
         description=f"Fitting {textwrap.shorten(', '.join(instructions), 60)} by {card.modality}",
@@ -51,18 +52,21 @@ def fit_head(
 
 def examples_of(
     config: ImitationConfig, model: Model, lessons: Lessons, fitted: Sequence[int], folder: Path
-) -> tuple[dict[str, Any], list[Examples]]:
+) -> tuple[dict[str, Any], list[Examples], Prompts]:
     """What the policy learns beside its head, and the examples of the chosen lessons and then the videos."""
     shown, videos = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))
     labelling = functools.partial(label, config, folder / LABELLERS)
-    beside, examples = make_examples(model, lessons.card, shown, fitted, config.seed, videos, labelling)
-    return beside | ({"channels": lessons.channels} if lessons.channels else {}), examples
+    beside, examples, prompts = make_examples(
+        model, lessons.card, shown, fitted, config.seed, videos, labelling
+    )
+    return beside | ({"channels": lessons.channels} if lessons.channels else {}), examples, prompts
 
 
 def train_head(
     config: ImitationConfig,
     head: PolicyConfig,
     examples: Sequence[Examples],
+    prompts: Prompts,
     tasks: Sequence[str],
     *,
     folder: Path,
@@ -72,7 +76,7 @@ def train_head(
 ) -> Variables:
     """`strides` are each episode's actions for one example, if they are not 1."""
     speeds = speed_gains(examples, strides or [1] * len(examples)) if head.slip else ()
-    sampler = ExampleSampler(with_rests(examples, head.rest), tasks, head, speeds)
+    sampler = ExampleSampler(with_rests(examples, head.rest), prompts, tasks, head, speeds)
     fitting = dataclasses.replace(config.fitting, steps=config.fitting.steps * head.steps_factor)
     if head.keypoints:  # A dispatch holds all its batches, and grids are large.
         fitting = dataclasses.replace(fitting, log_every=min(fitting.log_every, _DISPATCH_OF_GRIDS))

@@ -11,7 +11,7 @@ import numpy as np
 from ec2_jax.analysis.report import Outcome, Section
 from ec2_jax.config import ImitationConfig, PolicyConfig
 from ec2_jax.data.video import spanning_indices
-from ec2_jax.heads.imitation import Examples, Imitation, Inputs
+from ec2_jax.heads.imitation import Examples, Imitation, Inputs, Prompts
 from ec2_jax.imitation import held_out_report as report
 from ec2_jax.imitation.adaptation import adapt
 from ec2_jax.imitation.fitting import examples_of, train_head
@@ -58,7 +58,7 @@ class _Trial:
         rest = lessons._replace(chosen=[everything[index] for index in fold.fitted])
         model = adapt(config, model, rest, folder / "adaptation")
         videos = [each.demonstration for each in lessons.videos]
-        _, self._examples = examples_of(
+        _, self._examples, self._prompts = examples_of(
             config, model, lessons._replace(chosen=everything), fold.fitted, folder
         )
         self._fitted = [self._examples[index] for index in fold.fitted]
@@ -68,11 +68,11 @@ class _Trial:
     def action_errors(self) -> list[Outcome]:
         card, (fitted, tested, lenders) = self._card, self._fold
         episodes = [self._examples[index] for index in tested]
-        test = _scored(episodes)
+        test = _scored(episodes, self._prompts)
         predictors = {"policy": (self._act, test.inputs)}
         if lenders:
             misled = list(map(_with_camera_of, (self._examples[index] for index in lenders), episodes))
-            predictors["wrong_camera"] = self._act, _scored(misled).inputs
+            predictors["wrong_camera"] = self._act, _scored(misled, self._prompts).inputs
         if card.proprio_size:
             scale = card.head.proprio_scale or 1.0
             blind = dataclasses.replace(card.head, proprio_scale=scale, **ProprioAlone.head)
@@ -110,6 +110,7 @@ class _Trial:
             self._config,
             head,
             [*self._fitted, *self._examples[len(self.clips) :]],
+            self._prompts,
             [each.task for each in self._taught],
             folder=self._folder / name,
             description=f"Fitting without the held-out episodes ({name})",
@@ -120,7 +121,7 @@ class _Trial:
 
     def _actor(self, episode: Examples) -> Actor:
         """The policy, given the episode's frames and the state that it has reached by itself."""
-        inputs = _under_one_instruction(episode.inputs)
+        inputs = _under_one_instruction(episode.inputs, self._prompts)
 
         def look(step: int, state: np.ndarray) -> np.ndarray:
             seen = jax.tree.map(lambda table: table[step, None], inputs)
@@ -135,14 +136,14 @@ def _replaying(actions: np.ndarray) -> Actor:
     return lambda step, _: actions[min(step, len(actions) - 1) :]
 
 
-def _under_one_instruction(inputs: Inputs) -> Inputs:
-    return inputs._replace(gpt=inputs.gpt[:, 0], prompt=inputs.prompt[:, 0])
+def _under_one_instruction(inputs: Inputs, prompts: Prompts) -> Inputs:
+    return inputs._replace(gpt=inputs.gpt[:, 0], prompt=prompts[inputs.prompt[:, 0]])
 
 
-def _scored(episodes: Sequence[Examples]) -> Examples:
+def _scored(episodes: Sequence[Examples], prompts: Prompts) -> Examples:
     """From each one's second step, the first to have a last action."""
     joined = jax.tree.map(lambda *x: np.concatenate([each[1:] for each in x]), *episodes)
-    return joined._replace(inputs=_under_one_instruction(joined.inputs))
+    return joined._replace(inputs=_under_one_instruction(joined.inputs, prompts))
 
 
 def _with_camera_of(other: Examples, own: Examples) -> Examples:

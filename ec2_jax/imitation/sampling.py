@@ -9,40 +9,60 @@ from jaxtyping import Bool, Float, Int
 
 from ec2_jax import plugins
 from ec2_jax.config import PolicyConfig
+from ec2_jax.data.video import spanning_indices
 from ec2_jax.errors import UserError
-from ec2_jax.heads.imitation import Examples, Inputs, fit_projections, offset_statistics, project, statistics
+from ec2_jax.heads.imitation import (
+    Examples,
+    Inputs,
+    Prompts,
+    fit_projections,
+    offset_statistics,
+    project,
+    statistics,
+)
+from ec2_jax.heads.projections import projected
 
 _LEAST_CORRELATION = 0.6
 _MOST_SLOWING = 0.2  # The share of its speed that it loses in a step.
 _LEAST_STEPS = 30
+_PROMPT_STEPS, _PROMPT_STEPS_OF_A_TASK = 2**13, (16, 1024)  # In all, and a task's least and most.
 _CLOSE = 0.6  # In the action's deviations.
 
 
 class ExampleSampler:
     def __init__(
-        self, demonstrations: Sequence[Examples], tasks: Sequence[str], head: PolicyConfig, speeds: Any = ()
+        self,
+        demonstrations: Sequence[Examples],
+        prompts: Prompts,
+        tasks: Sequence[str],
+        head: PolicyConfig,
+        speeds: Any = (),
     ) -> None:
-        """`speeds` are the actions' gains for `policy.slip`."""
+        """The examples give row numbers in `prompts`. `speeds` are the actions' gains for `policy.slip`."""
         self._grids = [each.inputs.grid for each in demonstrations] if head.keypoints else []
         light = (each._replace(inputs=each.inputs._replace(grid=None)) for each in demonstrations)
         examples = jax.tree.map(lambda *x: np.concatenate(x), *light)
+        self._lengths = np.array([len(each.actions) for each in demonstrations])
+        _, numbers, counts = np.unique(tasks, return_inverse=True, return_counts=True)
+        steps = _alike_for_each_task(step_tasks := np.repeat(numbers, self._lengths))
+        self._prompt_rows = examples.inputs.prompt
+        inputs = examples.inputs._replace(prompt=prompts[self._prompt_rows[steps]])
         # What the head leaves out is not copied into every batch.
         unused = {
-            name: x[..., :0]
-            for name, x in examples.inputs.vectors().items()
-            if not getattr(head, f"{name}_scale")
+            name: x[..., :0] for name, x in inputs.vectors().items() if not getattr(head, f"{name}_scale")
         }
-        inputs = examples.inputs._replace(**unused)
+        inputs = inputs._replace(**unused)
         used = [x.size for name, x in inputs.vectors().items() if not (head.film and name == "prompt")]
         if not (head.keypoints or any(used)):
             raise UserError(
                 "The head has no input. Raise a policy scale, or give demonstrations with a state."
             )
-        self._lengths = np.array([len(each.actions) for each in demonstrations])
-        _, numbers, counts = np.unique(tasks, return_inverse=True, return_counts=True)
-        projections = fit_projections(inputs, np.repeat(numbers, self._lengths), head)
-        self.examples = examples._replace(inputs=project(inputs, projections))
-        self.statistics = statistics(self.examples.inputs, examples.actions[:, 0])
+        projections = fit_projections(inputs, step_tasks[steps], head)
+        narrow = project(inputs, projections)
+        self.statistics = statistics(narrow, examples.actions[:, 0])
+        table = prompts[:, : inputs.prompt.shape[-1]]
+        table = projected(table, projections["prompt"]) if "prompt" in projections else table
+        self._examples = examples._replace(inputs=narrow._replace(prompt=table))
         self.statistics |= {"projections": projections} if projections else {}
         if head.relative and (targets := target_columns(examples.actions[:, 0], inputs.proprio)).any():
             self.statistics["offset"] = offset_statistics(examples.actions, inputs.proprio, targets)
@@ -64,10 +84,10 @@ class ExampleSampler:
         ]
 
     def sample(self, rng: np.random.Generator, size: int) -> Examples:
-        head, (frame, gpt, prompt, proprio, layout, _) = self._head, self.examples.inputs
+        head, (frame, gpt, prompt, proprio, layout, _) = self._head, self._examples.inputs
         rows, prompts = rng.integers(len(proprio), size=size), rng.integers(gpt.shape[1], size=size)
-        tables = frame, gpt[:, 0], proprio, layout, self.examples.actions
-        parts = [frame[rows], gpt[rows, prompts], proprio[rows], layout[rows], self.examples.actions[rows]]
+        tables = frame, gpt[:, 0], proprio, layout, self._examples.actions
+        parts = [frame[rows], gpt[rows, prompts], proprio[rows], layout[rows], self._examples.actions[rows]]
         if self._blend:
             # Between starts nearly everything changes linearly, which a few examples would not teach.
             one, other = self._same_phase(rng, rows)
@@ -75,7 +95,7 @@ class ExampleSampler:
             for part, table in zip(parts, tables, strict=True):
                 part += ((table[one] - table[other]).T * shares).T
         frame, gpt, proprio, layout, actions = parts
-        prompt = prompt[rows, prompts]
+        prompt = prompt[self._prompt_rows[rows, prompts]]
         if len(steered := self._steered):
             # An expert never slips, so its demonstrations never show the way back.
             sizes = 2 * head.drift * rng.random((size, 1), np.float32)
@@ -90,7 +110,7 @@ class ExampleSampler:
                 x += noise * rng.standard_normal(x.shape, np.float32)
         actions = actions.clip(self.statistics["action"]["low"], self.statistics["action"]["high"])
         inputs = Inputs(frame, gpt, prompt, proprio, layout, self._grids_at(rows) if self._grids else None)
-        _, _, valid, messages = self.examples
+        _, _, valid, messages = self._examples
         return Examples(inputs, actions, valid[rows], None if messages is None else messages[rows])
 
     def _grids_at(self, rows: np.ndarray) -> np.ndarray:
@@ -115,6 +135,13 @@ class ExampleSampler:
         firsts, counts = self._runs[:, rows]
         chosen = self._by_task[firsts + (rng.random((2, len(rows))) * counts).astype(int)]
         return self._firsts[chosen] + np.rint(self._phases[rows] * (self._lengths[chosen] - 1)).astype(int)
+
+
+def _alike_for_each_task(tasks: Int[np.ndarray, "step"]) -> Int[np.ndarray, "chosen"]:
+    """Equally many steps of each. Beside a task with many videos, two with few would be taken for one."""
+    by_task = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks))[:-1])
+    count = int(np.clip(_PROMPT_STEPS // len(by_task), *_PROMPT_STEPS_OF_A_TASK))
+    return np.concatenate([steps[spanning_indices(len(steps), count)] for steps in by_task])
 
 
 def target_columns(

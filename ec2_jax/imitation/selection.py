@@ -61,28 +61,25 @@ def select_lessons(
 ) -> Lessons:
     conditions, shown, held_out, filmed = _select(sources, choice, model)
     card = Card(modality=modality, demonstrations=len(shown), head=head, **conditions)
-    usable, stride = usable_videos(filmed, shown, card, model.backbone)
-    filmed = [each.entry for each in usable]
+    filmed, stride = usable_videos(filmed, shown, card, model.backbone)
     amounts = Amounts(
         len({each.task for each in (*shown, *filmed)}),
         len(shown),
-        len(usable),
-        sum(each.length for each in shown) + sum(len(each.frames) for each in usable),
+        len(filmed),
+        sum(each.length for each in (*shown, *filmed)),
     )
     card = dataclasses.replace(card, head=head_for(head, choice.settled, card.fps, amounts))
     channels = channels_of(model.backbone, shown) if card.head.keypoints else None
     chosen, spare, videos = (encoded(each, model.backbone, channels) for each in (shown, held_out, filmed))
-    videos = [
-        _at_stride(lesson, each.frames, stride, card.fps) for lesson, each in zip(videos, usable, strict=True)
-    ]
-    return Lessons(card, chosen, spare, videos, channels)
+    return Lessons(card, chosen, spare, [_at_stride(each, stride, card.fps) for each in videos], channels)
 
 
-def _at_stride(lesson: Lesson, frames: np.ndarray, stride: int, fps: float | None) -> Lesson:
-    no_actions = np.zeros((len(frames) * stride, 0), np.float32)
+def _at_stride(lesson: Lesson, stride: int, fps: float | None) -> Lesson:
+    frames = len(lesson.demonstration.features)
+    no_actions = np.zeros((frames * stride, 0), np.float32)
     return Lesson(
-        dataclasses.replace(lesson.clip, length=len(frames), fps=fps and fps / stride),
-        dataclasses.replace(lesson.demonstration.resampled(frames, stride), actions=no_actions),
+        dataclasses.replace(lesson.clip, length=frames, fps=fps and fps / stride),
+        dataclasses.replace(lesson.demonstration, stride=stride, actions=no_actions),
     )
 
 

@@ -3,10 +3,8 @@
 import collections
 import logging
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.data.episodes import Frame
@@ -22,15 +20,10 @@ _MOST_REFERENCES = 64
 _ELSEWHERE = "they show another scene or viewpoint. Film them with the robot's camera"
 
 
-class Usable(NamedTuple):
-    entry: Entry
-    frames: Int[np.ndarray, "time"]  # Those that bring it to the rate that all share.
-
-
 def usable_videos(
     found: Sequence[Entry], shown: Sequence[Entry], card: Card, backbone: Encoder
-) -> tuple[list[Usable], int]:
-    """Also gives their number of actions for each frame. It logs why any is left out."""
+) -> tuple[list[Entry], int]:
+    """They come at one frame rate, with its number of actions for each frame. It logs why any is left out."""
     if not found:
         return [], 1
     references = shown[:: -(-len(shown) // _MOST_REFERENCES)]
@@ -51,7 +44,7 @@ def usable_videos(
         _LOG.warning("Leaving out %d video(s) without actions, such as %s: %s.", len(ids), ids[0], fault)
     stride = round(max(1, (card.fps or 0) / _RATE, *(steps for _, steps in kept)))
     return [
-        Usable(video, np.rint(np.arange(0, video.length - 0.5, stride / steps)).astype(int))
+        video.at(np.rint(np.arange(0, video.length - 0.5, stride / steps)).astype(int))
         for video, steps in kept
     ], stride
 
