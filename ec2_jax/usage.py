@@ -35,6 +35,7 @@ MEANINGS = {
     "demonstrations.count": "Demonstrations per task. From a dataset, the first ones are taken.",
     "demonstrations.camera": "The camera that records simulated demonstrations: left, right or top.",
     "videos.count": "Simulated videos without actions to record of each task. Those of --data are all used.",
+    "videos.enough_demonstrations": "A task with this many may leave its videos out. 0: never.",
     "videos.labeller": "How videos get their actions: state, direct, language, or none to leave them out.",
     "comparison.tasks": "The tasks that are scored with videos and without. Leave it empty to skip that.",
     "comparison.videos": "Videos without actions to record of each of those tasks.",
@@ -105,6 +106,7 @@ USAGES = {
     "few_shot": Usage(
         "--model runs/demo/model --config.tasks=hammer --workdir runs/hammer",
         "tasks instruction demonstrations.count demonstrations.camera videos.count videos.labeller "
+        "videos.enough_demonstrations "
         "policy.head policy.chunk policy.track fitting.steps fitting.batch_size fitting.learning_rate "
         "adapt seed",
         {"tasks": "The tasks that the one policy learns. Unset: all those of --data, or else drawer-open."},

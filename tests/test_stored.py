@@ -76,6 +76,12 @@ def test_settings_that_came_later_are_filled_in_as_they_then_were(tmp_path):
     assert (config.policy.track, config.policy.match_sentences) == (True, False)
 
 
+def test_a_run_that_imitated_all_its_videos_still_does(tmp_path):
+    for count, enough in (9, 0), (0, 5):
+        config = reopened(tmp_path, 7, {"policy": {}, "videos": {"labeller": "state", "count": count}})
+        assert config.videos.enough_demonstrations == enough
+
+
 def test_a_stored_work_directory_is_still_finished(tmp_path):
     copy = shutil.copytree(VERSION_1 / "prepared", tmp_path / "prepared")
     settings = ["record=demonstrations", "tasks=coffee-button", "demonstrations.count=1"]

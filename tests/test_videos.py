@@ -146,6 +146,26 @@ def test_a_head_learns_keypoints_where_the_tracker_would_not_serve(tasks, demons
     assert (head.keypoints, bool(head.layout_scale)) == (keypoints, not keypoints)
 
 
+@pytest.mark.parametrize(
+    "demonstrations, others, enough, imitated",
+    [
+        (5, 0, 5, []),
+        (4, 0, 5, ["wander"]),
+        (5, 0, 0, ["wander"]),
+        (10, 1, 5, ["roam"]),  # A task with no demonstration needs its videos.
+        (5, 1, 5, ["wander", "roam"]),  # Too few for tracking in two tasks, so the head learns keypoints.
+    ],
+)
+def test_a_tracking_head_leaves_out_the_videos_of_a_task_with_enough_demonstrations(
+    tmp_path, demonstrations, others, enough, imitated
+):
+    shown = [wander(index, length=4) for index in range(demonstrations)]
+    videos = [filmed(wander(20, length=4)), *[filmed(wander(21, "roam", length=4))] * others]
+    lessons = lessons_of(tmp_path, shown, videos, enough=enough)
+    assert [each.demonstration.task for each in lessons.videos] == imitated
+    assert bool(lessons.card.head.keypoints) == (len(imitated) == 2)
+
+
 def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
     episodes = []
     for index, stride in enumerate((1, 2, 2)):

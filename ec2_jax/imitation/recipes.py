@@ -36,13 +36,23 @@ class Amounts(NamedTuple):
     videos: int
     frames: int
 
+    def are_ample(self, head: PolicyConfig) -> bool:
+        return 0 < head.ample_from <= (self.demonstrations + self.videos) / self.tasks
+
+    @property
+    def are_trackable(self) -> bool:
+        """The tracker serves one scene, and a few tasks that each have enough demonstrations."""
+        return self.tasks == 1 or (self.tasks <= _FEW and self.demonstrations >= _FEW * self.tasks)
+
+
+def relies_on_tracking(head: PolicyConfig, data: Amounts) -> bool:
+    return bool(head.layout_scale) and not head.keypoints and data.are_trackable and not data.are_ample(head)
+
 
 def head_for(head: PolicyConfig, settled: Collection[str], fps: float | None, data: Amounts) -> PolicyConfig:
     wanted: dict[str, Any] = {}
-    is_ample = 0 < head.ample_from <= (data.demonstrations + data.videos) / data.tasks
-    # The tracker serves one scene, and a few tasks that each have enough demonstrations.
-    trackable = data.tasks == 1 or (data.tasks <= _FEW and data.demonstrations >= _FEW * data.tasks)
-    if data.videos and (is_ample or not trackable):
+    is_ample = data.are_ample(head)
+    if data.videos and (is_ample or not data.are_trackable):
         wanted |= FOR_VIDEOS | (FOR_SEVERAL_TASKS if data.tasks > 1 else {})
         wanted["steps_factor"] = -(-data.frames // _FRAMES_PER_FACTOR)
     if is_ample:

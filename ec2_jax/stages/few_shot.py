@@ -108,12 +108,15 @@ def gather(config: FewShotConfig, model: Model, recorded: int = 0) -> Lessons:
     """Policies that take fewer can share one recording of `recorded` demonstrations."""
     head, count = head_settings(config, model.config), config.demonstrations.count
     settled = [*(key.removeprefix("policy.") for key in config.explicit), *model.method.head]
-    choice = Choice(count, config.tasks, config.data, settled, config.videos.labeller != "none")
+    videos = config.videos
+    choice = Choice(
+        count, config.tasks, config.data, settled, videos.labeller != "none", videos.enough_demonstrations
+    )
     if config.data:
         sources = [prepared(path, model.backbone.config.source_size, config.workers) for path in config.data]
         return select_lessons(sources, model, head, config.instruction, choice)
     how = dataclasses.replace(config.demonstrations, count=max(recorded, count)), config.seed, config.workers
-    tasks, videos = config.tasks or _DEFAULT_TASKS, config.videos
+    tasks = config.tasks or _DEFAULT_TASKS
     sources = [recording.demonstrations(task, *how) for task in tasks if task not in videos.alone_for]
     if videos.count and choice.videos:
         indices = range(count, count + videos.count)

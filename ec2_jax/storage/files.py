@@ -19,7 +19,7 @@ from ec2_jax.storage.migrations import upgrade
 PathLike = str | os.PathLike[str]
 
 # Raising one of these needs a step in `migrations`, and a test of it.
-FORMAT_VERSIONS = {"dataset": 1, "model": 2, "policy": 5, "driver": 1, "config": 7, "results": 1}
+FORMAT_VERSIONS = {"dataset": 1, "model": 2, "policy": 5, "driver": 1, "config": 8, "results": 1}
 # The file that describes each kind of folder.
 MANIFESTS = {
     "dataset": "ec2_jax.json",

@@ -21,6 +21,14 @@ def _before(added: dict[int, dict[str, float]], version: int) -> dict[str, float
     return {name: value for since, each in added.items() if version < since for name, value in each.items()}
 
 
+def _may_have_imitated_videos(content: dict[str, Any]) -> bool:
+    """A sweep does not count, since no later release adds a cell to it."""
+    config, command = content["config"], content.get("command")
+    videos = config.get("videos", {"labeller": "none"})
+    has_videos = videos.get("count") or (command == "few_shot" and config.get("data"))
+    return bool(has_videos) and videos["labeller"] != "none" and command != "sweep"
+
+
 def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     head = _before(_HEAD_BEFORE, version)
     if kind == "policy" and version < 5:
@@ -37,5 +45,7 @@ def upgrade(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
         if version < 6 and content.get("command") == "few_shot" and config.get("data"):
             fit |= {"videos": {"labeller": "none"}}  # Episodes without actions were left out.
         config = {name: value for name, value in config.items() if name not in _REMOVED}
+        if version < 8 and _may_have_imitated_videos(content):  # All of them, however many demonstrations.
+            config["videos"] = config["videos"] | {"enough_demonstrations": 0}
         return content | {"config": fit | config | {"policy": head | config["policy"]}}
     return content
