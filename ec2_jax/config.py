@@ -240,7 +240,8 @@ class VideoConfig:
     # `state` reads the robot's state in each frame, and the actions from the states. `direct` reads the
     # actions from the frames. `language` is `state` through an emergent language. `none` leaves them out.
     labeller: Literal["state", "direct", "language", "none"] = "state"
-    # Where the head tracks objects, a task with this many does not imitate its videos. 0: it always does.
+    # Where the head tracks objects, a task's videos are left out once it has this many demonstrations of
+    # one routine. 0: never.
     enough_demonstrations: NonNegativeInt = 5
     # The language's listener picks the next frame among others, or predicts it.
     game: Literal["referential", "prediction", "none"] = "referential"

@@ -160,10 +160,16 @@ def test_a_tracking_head_leaves_out_the_videos_of_a_task_with_enough_demonstrati
     tmp_path, demonstrations, others, enough, imitated
 ):
     shown = [wander(index, length=4) for index in range(demonstrations)]
+    routine = np.float32([[0, 1], [1, 1], [2, 0], [1, -1]])
+    shown = [dataclasses.replace(each, actions=routine + each.actions / 9) for each in shown]
     videos = [filmed(wander(20, length=4)), *[filmed(wander(21, "roam", length=4))] * others]
     lessons = lessons_of(tmp_path, shown, videos, enough=enough)
     assert [each.demonstration.task for each in lessons.videos] == imitated
     assert bool(lessons.card.head.keypoints) == (len(imitated) == 2)
+
+
+def test_demonstrations_with_no_routine_keep_their_videos(tmp_path):
+    assert lessons_of(tmp_path, list(map(wander, range(6))), [filmed(wander(20))], enough=5).videos
 
 
 def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():

@@ -18,8 +18,8 @@ from ec2_jax.data.rlds import Dataset
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import NonFiniteError, UserError, check_choice
 from ec2_jax.imitation.encoding import Entry, Lesson, channels_of, encoded
-from ec2_jax.imitation.recipes import Amounts, head_for, relies_on_tracking
-from ec2_jax.imitation.videos import usable_videos
+from ec2_jax.imitation.recipes import head_for
+from ec2_jax.imitation.videos import amounts, usable_videos, worth_imitating
 from ec2_jax.policy.core import Card
 from ec2_jax.policy.model import Instruction, Model
 from ec2_jax.policy.sight import Channels
@@ -63,35 +63,11 @@ def select_lessons(
     conditions, shown, held_out, filmed = _select(sources, choice, model)
     card = Card(modality=modality, demonstrations=len(shown), head=head, **conditions)
     filmed, stride = usable_videos(filmed, shown, card, model.backbone)
-    filmed = _worth_imitating(filmed, shown, head, choice.enough)
-    card = dataclasses.replace(card, head=head_for(head, choice.settled, card.fps, _amounts(shown, filmed)))
+    filmed = worth_imitating(filmed, shown, head, choice.enough)
+    card = dataclasses.replace(card, head=head_for(head, choice.settled, card.fps, amounts(shown, filmed)))
     channels = channels_of(model.backbone, shown) if card.head.keypoints else None
     chosen, spare, videos = (encoded(each, model.backbone, channels) for each in (shown, held_out, filmed))
     return Lessons(card, chosen, spare, [_at_stride(each, stride, card.fps) for each in videos], channels)
-
-
-def _amounts(shown: Sequence[Entry], videos: Sequence[Entry]) -> Amounts:
-    both = *shown, *videos
-    return Amounts(
-        len({each.task for each in both}), len(shown), len(videos), sum(each.length for each in both)
-    )
-
-
-def _worth_imitating(
-    videos: list[Entry], shown: Sequence[Entry], head: PolicyConfig, enough: int
-) -> list[Entry]:
-    """A head that tracks objects learns more exact motions from a few demonstrations than labels have."""
-    counts = collections.Counter(each.task for each in shown)
-    needed = [each for each in videos if not 0 < enough <= counts[each.task]]
-    if len(needed) == len(videos) or not relies_on_tracking(head, _amounts(shown, needed)):
-        return videos
-    _LOG.info(
-        "Not imitating %d videos: their tasks have %d demonstrations or more, which teach more exact motions "
-        "without them. To imitate them anyway, set videos.enough_demonstrations=0.",
-        len(videos) - len(needed),
-        enough,
-    )
-    return needed
 
 
 def _at_stride(lesson: Lesson, stride: int, fps: float | None) -> Lesson:
