@@ -172,6 +172,11 @@ def test_demonstrations_with_no_routine_keep_their_videos(tmp_path):
     assert lessons_of(tmp_path, list(map(wander, range(6))), [filmed(wander(20))], enough=5).videos
 
 
+def test_ample_demonstrations_keep_the_tracker_only_for_a_routine():
+    heads = (head_for(PolicyConfig(), (), 10, Amounts(1, 200, 0, 9000, routine)) for routine in (True, False))
+    assert [(head.keypoints, bool(head.layout_scale)) for head in heads] == [(32, True), (32, False)]
+
+
 def test_a_slip_is_undone_by_the_chunk_whatever_the_stride():
     episodes = []
     for index, stride in enumerate((1, 2, 2)):

@@ -35,6 +35,7 @@ class Amounts(NamedTuple):
     demonstrations: int
     videos: int
     frames: int
+    has_routine: bool = True  # In any task.
 
     def are_ample(self, head: PolicyConfig) -> bool:
         return 0 < head.ample_from <= (self.demonstrations + self.videos) / self.tasks
@@ -56,7 +57,8 @@ def head_for(head: PolicyConfig, settled: Collection[str], fps: float | None, da
         wanted |= FOR_VIDEOS | (FOR_SEVERAL_TASKS if data.tasks > 1 else {})
         wanted["steps_factor"] = -(-data.frames // _FRAMES_PER_FACTOR)
     if is_ample:
-        wanted |= _AMPLE
+        # Tracking takes as long as the backbone, and what it gives is the layout for a routine.
+        wanted |= _AMPLE | ({} if data.has_routine else {"layout_scale": 0.0})
     changes = {
         name: value
         for name, value in wanted.items()

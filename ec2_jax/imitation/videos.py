@@ -9,9 +9,9 @@ import numpy as np
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import PolicyConfig
 from ec2_jax.data.episodes import Frame
-from ec2_jax.data.video import spanning_indices
 from ec2_jax.imitation.encoding import Entry
 from ec2_jax.imitation.recipes import Amounts, relies_on_tracking
+from ec2_jax.imitation.routines import routine_tasks
 from ec2_jax.policy.core import Card
 
 _LOG = logging.getLogger(__name__)
@@ -20,8 +20,6 @@ _LEAST_RATE = 2
 _ASPECT_TOLERANCE = 0.03
 _LEAST_LIKENESS = 0.33  # The simulators give 0.4 to 1 with one camera, and under 0.2 across two.
 _MOST_REFERENCES = 64
-_STAGES = 32
-_MOST_UNEXPLAINED = 0.75  # The scripted experts leave about half or less, and PushT's people all of it.
 _ELSEWHERE = "they show another scene or viewpoint. Film them with the robot's camera"
 
 
@@ -56,19 +54,16 @@ def usable_videos(
 
 def amounts(shown: Sequence[Entry], videos: Sequence[Entry]) -> Amounts:
     both = *shown, *videos
-    return Amounts(
-        len({each.task for each in both}), len(shown), len(videos), sum(each.length for each in both)
-    )
+    tasks, frames = len({each.task for each in both}), sum(each.length for each in both)
+    return Amounts(tasks, len(shown), len(videos), frames, bool(routine_tasks(shown)))
 
 
 def worth_imitating(
     videos: list[Entry], shown: Sequence[Entry], head: PolicyConfig, enough: int
 ) -> list[Entry]:
     """A head that tracks objects learns a routine from a few demonstrations more exactly than from labels."""
-    actions = collections.defaultdict(list)
-    for each in shown if videos and enough else ():
-        actions[each.task].append(np.asarray(each.episode.actions))
-    taught = {task for task, tables in actions.items() if len(tables) >= enough and _follow_a_routine(tables)}
+    counts = collections.Counter(each.task for each in shown)
+    taught = {task for task in routine_tasks(shown) if 0 < enough <= counts[task]}
     needed = [each for each in videos if each.task not in taught]
     if len(needed) == len(videos) or not relies_on_tracking(head, amounts(shown, needed)):
         return videos
@@ -78,17 +73,6 @@ def worth_imitating(
         len(videos) - len(needed),
     )
     return needed
-
-
-def _follow_a_routine(episodes: Sequence[np.ndarray]) -> bool:
-    """Whether how far an episode has got explains much of its actions."""
-    if len(episodes) < 2:
-        return False
-    aligned = np.array([each[spanning_indices(len(each), _STAGES)] for each in episodes], np.float64)
-    aligned = aligned[..., np.ptp(aligned, (0, 1)) > 0]
-    unexplained = aligned.var(0, ddof=1).mean(0) / aligned.var((0, 1))
-    # A third of the columns will do, because an idle arm's are only noise.
-    return bool(unexplained.size and np.quantile(unexplained, 1 / 3) < _MOST_UNEXPLAINED)
 
 
 def _fault(video: Entry, firsts: Sequence[Frame], card: Card, named: bool) -> str:
