@@ -19,9 +19,11 @@ from ec2_jax.sweeps.trends import build_trends
 
 _BY_REWARD = ", best reward times 100"
 _NOTES = {
-    "following": "One policy has all the tasks, and is scored on instructions that it was not fitted on. "
-    "Unless a method is frozen or untrained, its pre-training went on over the demonstrations' videos and "
-    "sentences. A control has a quarter of the episodes.",
+    "following": "One policy has all the tasks, and is scored on instructions that it was not trained on. "
+    "“Told another” is a control, with a quarter of the episodes: the policy gets another task's "
+    "instruction, and should score near 0. “The other kind” is a video for a policy that was trained on "
+    "sentences, and the reverse. Unless a method is frozen or untrained, its pre-training continued on the "
+    "demonstrations' videos and sentences.",
 }
 
 
