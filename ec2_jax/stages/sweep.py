@@ -1,6 +1,7 @@
 """`sweep`: a grid of methods, tasks, cameras, demonstrations and seeds, in shards that may run at once."""
 
 import logging
+import operator
 import shutil
 import time
 from pathlib import Path
@@ -68,8 +69,7 @@ class _Sweep:
     def __init__(self, config: SweepConfig, folder: Path, store: Cells) -> None:
         self._config, self._folder, self._store = config, folder, store
         self._models: dict[str, Model | Exception] = {}
-        # Fewer demonstrations are the first of more, so one recording serves every count.
-        self._recorded = max([*config.counts, *(cell.demonstrations for cell in store.finished())])
+        self._earlier = list(store.finished())
 
     def finish(self, cell: Cell) -> None:
         fit = self._folder / "fits" / grid.name_of(cell)
@@ -92,7 +92,7 @@ class _Sweep:
 
     def _play(self, cell: Cell, fit: Path) -> dict[str, Any]:
         config, model = grid.fit_settings(self._config, cell), self._model(cell)
-        lessons = gather(config, model, recorded=self._recorded)
+        lessons = gather(config, model, recorded=self._recorded(cell))
         if cell.task not in JOINT_TASKS:
             policy = fit_head(config.imitation, model, fit, lessons, online_scoring(config))
             setup = own_setup(policy, cell.task, self._config.environment)
@@ -108,6 +108,12 @@ class _Sweep:
             )
             return {"trials": [{"trial": cell.instruction, **record} for record in records]}
         return {"trials": list(following.trials(config.scoring, policy, lessons))}
+
+    def _recorded(self, cell: Cell) -> int:
+        """Fewer demonstrations are the first of more, so one recording serves every count."""
+        scene = operator.attrgetter("seed", "task", "camera")
+        earlier = (each.demonstrations for each in self._earlier if scene(each) == scene(cell))
+        return max([*self._config.counts, *earlier])
 
     def _model(self, cell: Cell) -> Model:
         """Keeps the latest, or its error, so that a failed pre-training is not repeated for each cell."""
