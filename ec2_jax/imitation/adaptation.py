@@ -25,9 +25,9 @@ def adapt(config: ImitationConfig, model: Model, lessons: Lessons, folder: Path)
 
     # Episode by episode, because all the videos' features together may not fit in memory.
     tables = [each.demonstration.features for each in chosen]
-    latents = np.concatenate(list(map(model.whitening, tables)))
+    latents: np.ndarray = np.concatenate([model.whitening(each) for each in tables])
     # Another scene lies far from the corpus's mean. The axes stay, so they mean what they meant.
-    centre = (sum(each.sum(0, np.float64) for each in tables) / len(latents)).astype(np.float32)
+    centre = (np.sum([each.sum(0, np.float64) for each in tables], 0) / len(latents)).astype(np.float32)
     deviations = np.maximum(latents.std(0, np.float64), 1e-3).astype(np.float32)
     whitening = Whitening(centre, model.whitening.projection / deviations)
     latents -= model.whitening(centre)
