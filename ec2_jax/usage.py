@@ -34,7 +34,7 @@ MEANINGS = {
     "instruction": "How the policy will be told its task: text or video.",
     "demonstrations.count": "Demonstrations per task. From a dataset, the first ones are taken.",
     "demonstrations.camera": "The camera that records simulated demonstrations: left, right or top.",
-    "videos.count": "Simulated videos without actions to record of each task. Those of --data are all used.",
+    "videos.count": "Simulated videos without actions to record of each task. It does not limit --data.",
     "videos.enough_demonstrations": "A task with this many may leave its videos out. 0: never.",
     "videos.labeller": "How videos get their actions: state, direct, language, or none to leave them out.",
     "comparison.tasks": "The tasks that are scored with videos and without. Leave it empty to skip that.",

@@ -138,7 +138,7 @@ class ExampleSampler:
 
 
 def _alike_for_each_task(tasks: Int[np.ndarray, "step"]) -> Int[np.ndarray, "chosen"]:
-    """Equally many steps of each. Beside a task with many videos, two with few would be taken for one."""
+    """Equally many steps of each, and few in all, since their prompts are copied out to fit on."""
     by_task = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks))[:-1])
     count = int(np.clip(_PROMPT_STEPS // len(by_task), *_PROMPT_STEPS_OF_A_TASK))
     return np.concatenate([steps[spanning_indices(len(steps), count)] for steps in by_task])
