@@ -1,16 +1,20 @@
 """The tracked layout, the rest after a task, and what ample data changes."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import BackboneConfig, ImitationConfig, PolicyConfig, TrainingConfig
 from ec2_jax.heads.imitation import Examples, Imitation, Inputs
+from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.fitting import train_head
 from ec2_jax.imitation.recipes import Amounts, head_for
 from ec2_jax.imitation.resting import speed_columns, with_rests
 from ec2_jax.imitation.sampling import target_columns
 from ec2_jax.imitation.tracker_fitting import fit_tracker
+from ec2_jax.imitation.watching import watched
 from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.model import call
 from ec2_jax.policy.sight import Eye
@@ -59,6 +63,21 @@ def test_a_moved_camera_is_not_taken_for_a_moved_thing(places_read):
 def test_starts_that_look_alike_or_are_too_few_give_no_tracker():
     assert fit_tracker(BACKBONE, [scene((50, 50))] * 4) is None
     assert fit_tracker(BACKBONE, [scene(place) for place in PLACES[:2]]) is None
+
+
+def test_frames_that_were_tracked_before_are_not_encoded_again_and_changed_ones_are(monkeypatch):
+    def layouts(ends):
+        blank = np.zeros((2, 1), np.float32)
+        films = [functools.partial(map, scene, path) for path in zip(PLACES, ends, strict=True)]
+        shown = [Demonstration("task", [], [film], blank, blank, blank) for film in films]
+        return [each.layouts for each in watched(BACKBONE, PolicyConfig(chunk=2), shown, range(10))[1]]
+
+    first, read, calls = layouts(PLACES), Encoder.read, []
+    monkeypatch.setattr(Encoder, "read", lambda *inputs: calls.append(1) or read(*inputs))
+    np.testing.assert_array_equal(layouts(PLACES), first)
+    assert not calls
+    moved = layouts([PLACES[0] + 15, *PLACES[1:]])
+    assert len(calls) == 1 and np.abs(moved[0][1] - first[0][1]).max() > 0.5
 
 
 def examples(states, actions, grid=None):

@@ -3,19 +3,22 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from ec2_jax.backbones.encoder import Encoder
 from ec2_jax.config import PolicyConfig
 from ec2_jax.imitation.demonstration import Demonstration
 from ec2_jax.imitation.tracker_fitting import fit_tracker
+from ec2_jax.models.tracking import Sightings
 from ec2_jax.policy.landmarks import fit_layouts, no_layouts
 from ec2_jax.policy.sight import Eye
-from ec2_jax.policy.tracker import follow
+from ec2_jax.policy.tracker import Tracker, follow
 from ec2_jax.runtime.progress import progress_bar
+from ec2_jax.storage.cache import cached
+from ec2_jax.storage.tensors import load_tree, save_tree
 
 _FRAMES_PER_CALL = 64
 
@@ -30,7 +33,7 @@ def watched(
         tracker = fit_tracker(backbone, [firsts[index] for index in fitted])
     elif head.layout_scale:
         landmarks, starts = fit_layouts(backbone, firsts, fitted)
-    eye, every = Eye(backbone, tracker, None), max(1, head.chunk // 2)  # A layout seldom changes.
+    every = max(1, head.chunk // 2)  # A layout seldom changes.
 
     def watch(shown: Demonstration, start: np.ndarray) -> Demonstration:
         steps = len(shown.features)
@@ -38,12 +41,19 @@ def watched(
             return dataclasses.replace(shown, layouts=np.tile(start, (steps, 1)))
         layout, found, frames = None, [], itertools.islice(shown.films[0](), 0, None, every)
         for group in itertools.batched(frames, _FRAMES_PER_CALL):  # noqa: B911
-            sightings = eye(group).sightings
+            # Policies for other methods and instructions watch the same frames with the same tracker.
+            sightings = load_tree(cached("sightings", _write_sightings, backbone, tracker, group))
             for row in range(len(group)):
-                layout = follow(tracker, jax.tree.map(lambda x, row=row: x[row], sightings), layout)
+                layout = follow(tracker, Sightings(**{name: x[row] for name, x in sightings.items()}), layout)
                 found.append(layout)
         return dataclasses.replace(shown, layouts=np.repeat(found, every, axis=0)[:steps])
 
     learnt = {"landmarks": landmarks, "tracker": tracker}
     shown = progress_bar("Watching the demonstrations", len(starts), map(watch, demonstrations, starts))
     return {name: value for name, value in learnt.items() if value}, list(shown)
+
+
+def _write_sightings(path: Path, backbone: Encoder, tracker: Tracker, frames: Sequence[np.ndarray]) -> None:
+    sightings = Eye(backbone, tracker, None)(frames).sightings
+    assert sightings
+    save_tree(path, sightings._asdict())

@@ -34,6 +34,10 @@ MAKERS = {
     "prepared": Maker(("data/**/*.py",), ("av", "pillow")),
     "features": Maker(_ENCODING, ("jax", "pillow")),
     "grids": Maker((*_ENCODING, "policy/sight.py"), ("jax", "pillow")),
+    "sightings": Maker(
+        (*_ENCODING, "policy/sight.py", "policy/landmarks.py", "models/matching.py", "models/tracking.py"),
+        ("jax", "pillow"),
+    ),
     "latents": Maker(("data/features.py",)),
     "downloads": Maker(()),
 }
