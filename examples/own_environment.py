@@ -1,5 +1,7 @@
 """A Gymnasium environment from outside the package: steer a red dot to a green one.
 
+docs/extending.md records demonstrations in it and trains a policy, which this scores:
+
     ec2-jax evaluate --policy runs/reach/policy --config.tasks=examples.own_environment:Reach
 
 In Python, `ec2_jax.evaluate(policy, Reach)` does the same, and `ec2_jax.evaluate(steer, Reach)` scores
