@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ec2_jax.policy.model import load_model
     from ec2_jax.policy.streaming import load_policy
 
-__version__ = "0.9.0"
+__version__ = "0.9.1"
 __all__ = [
     "UnknownInstructionError",
     "UserError",

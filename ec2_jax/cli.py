@@ -207,8 +207,23 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str
     return rest, overrides
 
 
+class _Once(argparse.Action):
+    """By default a flag's last value would silently replace the others."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (self.default, values):
+            hint = " Join presets with a comma, as in COMMAND:smoke,first_frame." * (self.dest == "config")
+            parser.error(f"{option_string} takes one value. Give it once.{hint}")
+        setattr(namespace, self.dest, values)
+
+
 class _CommandParser(argparse.ArgumentParser):
     """Reads a command's shipped config only when its help is asked for."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name in (None, "store"):
+            self.register("action", name, _Once)
 
     def format_help(self) -> str:
         name = self.prog.split()[-1]

@@ -86,6 +86,20 @@ def test_mistakes_end_in_one_message(arguments, message, tmp_path):
         cli.main([*arguments, "--workdir", str(tmp_path / "run")])
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["few_shot", "--config", "few_shot:smoke", "--config", "few_shot:motion_gpt"],
+        ["prepare", "--source", "monday", "--source", "tuesday"],
+        ["serve", "--policy", "old", "--policy", "new"],
+    ],
+)
+def test_a_second_value_never_silently_replaces_the_first(arguments, capsys):
+    with pytest.raises(SystemExit):
+        cli.parse(arguments)
+    assert f"{arguments[1]} takes one value" in capsys.readouterr().err
+
+
 def test_help_and_mistakes_load_no_jax_and_show_no_traceback(tmp_path):
     script = "import sys; sys.modules['jax'] = None; from ec2_jax.cli import main; main()"
     assert "training.steps" in run_python("-c", script, "demo", "--help").stdout

@@ -22,7 +22,7 @@ import ec2_jax
 from ec2_jax import cli, plugins
 from ec2_jax.config import flatten, to_dict
 from ec2_jax.data.rlds import write_dataset
-from tests.support import ROOT, moving_square
+from tests.support import ROOT, moving_square, run_here
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CLUSTER = "# Needs a cluster."
@@ -235,3 +235,11 @@ def test_python_blocks_run_on_the_smoke_demo(page, demo, tmp_path, monkeypatch):
 
     monkeypatch.setattr(ec2_jax, "evaluate", briefly)
     exec(python_of(page), {})
+
+
+def test_the_example_environments_recordings_are_a_dataset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (recording,) = [each for each in blocks(ROOT / "docs/extending.md", "python") if "Reach" in each]
+    exec(recording.replace("range(50)", "range(2)"), {})
+    summary = run_here("prepare", tmp_path / "run", "--source", "reach")["summary"]
+    assert (summary["with_actions"], summary["frames"]) == (2, 24)

@@ -94,6 +94,16 @@ def test_another_releases_cells_are_tabled_but_never_added_to(tmp_path, named, r
         run_here("sweep", tmp_path, *GRID, "--dry-run")
 
 
+def test_a_release_that_differs_only_in_its_last_number_may_add_cells(tmp_path):
+    release = ec2_jax.__version__.rpartition(".")[0] + ".99"
+    cell = Cell(0, "ec2", "drawer-open", "left", 2, "text")._asdict()
+    files.write_json(tmp_path / "cells/one.json", "results", {"cell": cell, "release": release})
+    Cells(tmp_path).check_one_release(adding=True)
+    files.write_json(tmp_path / "cells/one.json", "results", {"cell": cell, "release": "0.8.1"})
+    with pytest.raises(ec2_jax.UserError, match="would mix"):
+        Cells(tmp_path).check_one_release(adding=True)
+
+
 @pytest.mark.slow
 def test_one_policy_is_tried_under_right_wrong_and_crossed_instructions(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "pretrain", lambda _, to, **__: shutil.copytree(demo / "model", to / "model"))

@@ -10,6 +10,7 @@ import pytest
 import ec2_jax
 from ec2_jax import mt50
 from ec2_jax.analysis.motion import Narrated, lexicon
+from ec2_jax.backbones.features import features_of, features_of_some
 from ec2_jax.config import DemonstrationConfig, ImitationConfig, PolicyConfig, VideoConfig
 from ec2_jax.data.episodes import Episode, encode_png
 from ec2_jax.data.rlds import Dataset, write_dataset
@@ -122,6 +123,7 @@ def test_videos_that_cannot_be_labelled_are_left_out_and_named(tmp_path, caplog)
         "no sentence": filmed(wander(2, sentence="")),
         "under 2 frames a second": filmed(wander(3), 20),
         "another shape": filmed(wander(4), images=wide),
+        ", wrist, and the demonstrations have": filmed(wander(7), other_cameras={"wrist": wander(7).images}),
     }
     usable = [filmed(wander(5), 2), filmed(wander(6, "roam"), fps=30.0)]
     with caplog.at_level(logging.WARNING, "ec2_jax"):
@@ -274,6 +276,19 @@ def test_only_the_frames_that_are_imitated_get_grids(tmp_path, monkeypatch):
     monkeypatch.setattr(Eye, "__call__", lambda eye, frames: counts.append(len(frames)) or see(eye, frames))
     lessons_of(tmp_path, [wander(70)], [filmed(wander(71, "roam", length=60), fps=60.0)])
     assert counts == [40, 20]
+
+
+def test_a_few_of_a_datasets_episodes_are_encoded_alone_and_come_out_the_same(tmp_path):
+    write_dataset(tmp_path / "data", [wander(index, length=3 + index % 3) for index in range(80, 88)])
+    dataset, backbone = Dataset(tmp_path / "data"), ec2_jax.load_model(MODEL).backbone
+    entries = [encoding.Entry.of(dataset, number, "wander", dataset[number]) for number in (2, 7)]
+    assert len(features_of_some(dataset, backbone, [2, 7])[0].clips) == 2
+    alone = encoding.encoded(entries, backbone, None)
+    whole = features_of(dataset, backbone)
+    assert features_of_some(dataset, backbone, [2, 7])[0].name == whole.name
+    for one, other in zip(alone, encoding.encoded(entries, backbone, None), strict=True):
+        assert (one.clip.id, one.clip.content) == (other.clip.id, other.clip.content)
+        np.testing.assert_array_equal(one.demonstration.features, other.demonstration.features)
 
 
 def test_videos_for_a_tracking_head_take_their_frames_from_the_features_of_pre_training(tmp_path):

@@ -1,6 +1,7 @@
 """Plots for the report."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -36,7 +37,9 @@ def success_bars(counts: Mapping[str, Mapping[str, tuple[int, int]]]) -> Media:
         places = np.arange(len(tasks))
         shift = width * (index - (len(counts) - 1) / 2)
         axes.bar(places + shift, rates, width, yerr=np.abs(bounds - rates), capsize=3, label=series)
-        axes.set_xticks(places, list(tasks), rotation=90 if len(tasks) > 6 else 0)
+        upright = len(tasks) > 6
+        names = [task if upright else textwrap.fill(task, 16) for task in tasks]
+        axes.set_xticks(places, names, rotation=90 * upright)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return png(figure)

@@ -39,8 +39,8 @@ def lexicon(videos: Sequence[Narrated], action_names: Sequence[str]) -> Outcome:
         for level in np.unique([values.min(), values.max()]):
             said = np.flatnonzero(values == level)
             typical = said[np.argsort(np.square(scores[said] - scores[said].mean(0)).sum(1), kind="stable")]
-            means = ", ".join(f"{n} = {x:.2f}" for n, x in zip(names, actions[said].mean(0), strict=True))
-            lines = [f"Said in {len(said) / len(values):.0%} of the frames.", f"Mean: {means}."]
+            means = ", ".join(f"{n} = {x:.2g}" for n, x in zip(names, actions[said].mean(0), strict=True))
+            lines = [f"Said in {len(said):,} of the {len(values):,} frames.", f"Mean: {means}."]
             cards.append(_card(f"Symbol {symbol} at level {level}", map(moments.__getitem__, typical), lines))
     summary = {
         "motion_message_entropy": entropy(messages),

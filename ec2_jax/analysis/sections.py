@@ -78,7 +78,8 @@ def completion_section(errors: Mapping[str, float]) -> Section:
 def success_section(series: Mapping[str, Sequence[Record]]) -> Section:
     """Each series covers the same tasks."""
     counts = {
-        name: {**{record["task"]: pooled([record]) for record in records}, "all": pooled(records)}
+        name: {record["task"]: pooled([record]) for record in records}
+        | ({"all": pooled(records)} if len(records) > 1 else {})
         for name, records in series.items()
     }
     tasks = next(iter(counts.values()))

@@ -43,6 +43,8 @@ class Inputs(NamedTuple):
 
 
 class Examples(NamedTuple):
+    """A batch, or a whole episode. An episode's `inputs.prompt` holds row numbers in the `Prompts`."""
+
     inputs: Inputs
     actions: Float[Any, "batch chunk action"]
     valid: Bool[Any, "batch chunk"]  # False past the end of a demonstration.

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Int
 
 from ec2_jax.backbones.encoder import Encoder
-from ec2_jax.backbones.features import features_of
+from ec2_jax.backbones.features import features_of_some
 from ec2_jax.data.episodes import Episode, Film, Frame
 from ec2_jax.data.features import Clip, Features, read_features, write_features
 from ec2_jax.data.rlds import Dataset
@@ -86,13 +86,12 @@ def encoded(entries: Sequence[Entry], backbone: Encoder, channels: Channels | No
     lessons = []
     for dataset, group in itertools.groupby(entries, lambda each: each.dataset):
         own = list(group)
-        numbers = [each.number for each in own]
         if channels:
             inputs = dataset, [(each.number, each.frames) for each in own], backbone.for_datasets(), channels
             features = read_features(cached("grids", _write_grids, *inputs))
             numbers = list(range(len(own)))
         else:
-            features = features_of(dataset, backbone)
+            features, numbers = features_of_some(dataset, backbone, [each.number for each in own])
         views = collections.defaultdict(list)
         for clip in features.clips:
             views[clip.index].append(clip)

@@ -85,7 +85,8 @@ def make_examples(
     if videos:
         assert label
         labelled = label([imitated[index] for index in fitted], demonstrations[count:])
-        imitated += _without_waits(labelled) if card.head.skip_waits else labelled
+        _LOG.info("Labelled %d videos with actions, to imitate beside the demonstrations.", len(labelled))
+        imitated += _without_waits(labelled, "videos") if card.head.skip_waits else labelled
     speaks = any(each.messages is not None for each in imitated)
     return learnt | {"signals": signals}, list(map(examples, imitated, allowed)), encoded.alone
 
@@ -113,10 +114,10 @@ def as_imitated(
         imitated.append(
             dataclasses.replace(each, proprio=proprio, actions=unwrapped(each.actions, signals["action"]))
         )
-    return signals, _without_waits(imitated) if head.skip_waits else imitated
+    return signals, _without_waits(imitated, "demonstrations") if head.skip_waits else imitated
 
 
-def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
+def _without_waits(demonstrations: Sequence[Demonstration], kind: str) -> list[Demonstration]:
     def effects(each: Demonstration) -> np.ndarray:
         # With no state, only the frames tell a steady speed from a steady target.
         seen = each.proprio
@@ -128,8 +129,8 @@ def _without_waits(demonstrations: Sequence[Demonstration]) -> list[Demonstratio
     kept = list(map(Demonstration.cut, demonstrations, active_steps(list(map(effects, demonstrations)))))
     before, after = (sum(len(each.actions) for each in group) for group in (demonstrations, kept))
     if after < before:
-        message = "Skipping %d of %d steps, in which the robot waits at its start (policy.skip_waits)."
-        _LOG.info(message, before - after, before)
+        message = "Skipping %d of the %s' %d steps, in which the robot waits to start (policy.skip_waits)."
+        _LOG.info(message, before - after, kind, before)
     return kept
 
 

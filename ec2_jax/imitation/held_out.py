@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from ec2_jax.policy.model import Model, call
 from ec2_jax.runtime.blocks import in_blocks
 from ec2_jax.training.loop import Variables
 
+_LOG = logging.getLogger(__name__)
 _BLOCK = 256
 _MOST_PATHS = 16  # In a fold. A path takes a call of the head for every look.
 
@@ -35,6 +37,7 @@ def held_out_errors(config: ImitationConfig, model: Model, lessons: Lessons, fol
     paths: list[dict[str, float]] = []
     ids: list[str] = []
     for number, fold in enumerate(folds(lessons.chosen, lessons.spare)):
+        _LOG.info("Checking the policy: training again without %d episode(s).", len(fold.tested))
         trial = _Trial(config, model, lessons, fold, folder / f"fold-{number}")
         actions = actions or trial.action_errors()
         for index, errors in trial.path_errors().items():

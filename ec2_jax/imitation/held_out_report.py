@@ -52,7 +52,7 @@ def action_errors(
     scaled = {name: float((error[varying] / deviations[varying]).mean()) for name, error in errors.items()}
     text = (
         f"Mean absolute error over each chunk of actions, in standard deviations, on {len(ids)} episode(s). "
-        f"The heads were fitted on {fitted} others. The recorded state and last action give much of the "
+        f"The heads were fitted on {fitted} other(s). The recorded state and last action give much of the "
         "answer away, so a low error does not show that the robot will succeed. "
     ) + (
         "Pre-training holds these episodes out too."

@@ -77,16 +77,16 @@ def worth_imitating(
 
 def _fault(video: Entry, firsts: Sequence[Frame], card: Card, named: bool) -> str:
     episode, shapes = video.episode, [frame.shape for frame in firsts]
-    aspects = [
-        np.array([height / width for height, width, _ in each]) for each in (shapes, card.cameras.values())
-    ]
+    aspects = [[height / width for height, width, _ in each] for each in (shapes, card.cameras.values())]
+    cameras = ", ".join(card.cameras)
     faults = {
         "they have no sentence to say their task. Prepare them with reader.sentence": named
         and not video.task,
-        "they have other cameras than the demonstrations, or frames of another shape": (
-            (len(shapes) > 1 and episode.cameras != list(card.cameras))
-            or len(shapes) != len(card.cameras)
-            or (np.abs(aspects[0] / aspects[1] - 1) > _ASPECT_TOLERANCE).any()
+        f"they have the cameras {', '.join(episode.cameras)}, and the demonstrations have {cameras}": (
+            len(shapes) != len(card.cameras) or (len(shapes) > 1 and episode.cameras != list(card.cameras))
+        ),
+        "their frames have another shape than the demonstrations'. Crop them to the same aspect ratio": any(
+            abs(own / theirs - 1) > _ASPECT_TOLERANCE for own, theirs in zip(*aspects, strict=False)
         ),
         f"they have under {_LEAST_RATE} frames a second": (episode.fps or _LEAST_RATE) < _LEAST_RATE,
         "they have one frame": video.length < 2,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ec2_jax.analysis import sections
 from ec2_jax.analysis.report import Card, Outcome
 from ec2_jax.commands import DemoConfig, FewShotConfig
-from ec2_jax.config import VideoConfig, recast
+from ec2_jax.config import ComparisonConfig, VideoConfig, recast
 from ec2_jax.evaluation.records import Scored
 from ec2_jax.imitation.selection import Lessons
 
@@ -54,6 +54,8 @@ def comparison_outcome(lessons: Lessons, results: Mapping[str, Sequence[Scored]]
         f"Only without them: {outcomes.count((False, True))}. {success.text} "
         "The films are each task's first episodes, and each pair leaves from one start."
     )
+    if {record["task"] for record in records["with_videos"]} & set(ComparisonConfig().tasks):
+        text += " The demo's default tasks were chosen as ones that videos help, so others may gain less."
     pairs = list(zip(*(_cards(results[side], label) for side, label in SIDES.items()), strict=True))
     return Outcome(
         {f"success_{side}": successes / episodes for side, (successes, episodes) in counts.items()},

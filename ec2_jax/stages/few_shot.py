@@ -57,8 +57,8 @@ def run(config: FewShotConfig, workdir: Path) -> Outcome:
     add_scores(destination, _scores({**summary, **held_out.summary}, protocols))
     filmed = f" and {len(lessons.videos)} videos without actions" * bool(lessons.videos)
     text = (
-        f"Fitted on {policy.card.demonstrations} demonstrations{filmed} of {', '.join(policy.instructions)}, "
-        f"instructed by {policy.card.modality}. "
+        f"Fitted on {policy.card.demonstrations} demonstrations{filmed}, "
+        f"instructed by {policy.card.modality}. Tasks: {'; '.join(policy.instructions)}. "
         "The action error is on those episodes, in standard deviations."
     )
     table = [

@@ -20,9 +20,14 @@ def language_of_motion(config: AnalyzeConfig, model: Model, workdir: Path) -> Ou
     source = Path(config.few_shot_path).expanduser()
     moved = {"model_path": config.model_path, "workers": config.workers, "trust": config.trust}
     run = config_of(source, "few_shot", FewShotConfig, moved | ({"data": config.data} if config.data else {}))
-    if run.videos.labeller != "language" or not (source / LABELLERS).exists():
+    if run.videos.labeller != "language":
         raise UserError(
             f"{source} learnt no language of motion. Run few_shot on videos, with videos.labeller=language."
+        )
+    if not (source / LABELLERS).exists():
+        raise UserError(
+            f"{source} labelled no video, so it learnt no language of motion. Give few_shot videos with the "
+            "demonstrations' cameras and sentences, and set videos.enough_demonstrations=0."
         )
     lessons = gather(run, model)
     shown, videos = ([each.demonstration for each in some] for some in (lessons.chosen, lessons.videos))

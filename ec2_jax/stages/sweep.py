@@ -4,6 +4,7 @@ import logging
 import operator
 import shutil
 import time
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ class _Sweep:
         ]
         reward = records[0].get("best_reward")
         outcome = sections.rate(*sections.pooled(records)) if reward is None else f"best reward {reward:.3f}"
-        _LOG.info("%s: %s", grid.name_of(cell), outcome)
+        _LOG.info("%s: %s", urllib.parse.unquote(grid.name_of(cell)), outcome)
         if mirror := remote.mirror_of(self._folder):
             mirror.push()
 

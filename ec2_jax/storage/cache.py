@@ -52,21 +52,22 @@ def cache_root() -> Path:
 
 
 def cached(kind: str, build: Callable[..., None], *inputs: Any, given: Any = None) -> Path:
-    """The path of an entry, which `build(path, *inputs)` writes if no run has yet.
-
-    The key is the content of the inputs, of `given`, which is whatever else bears on the entry, and of
-    the kind's maker.
-    """
-    code, libraries = MAKERS[kind]
-    sources = files.digest_files(path for pattern in code for path in _PACKAGE.glob(pattern))
-    key = files.digest_value([_content([inputs, given]), sources, list(map(_version, libraries))])
-    path = cache_root() / kind / key
+    """The path of an entry, which `build(path, *inputs)` writes if no run has yet."""
+    path = entry_path(kind, *inputs, given=given)
     if not path.exists():
         with filelock.FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 with files.atomically(path) as partial:
                     build(partial, *inputs)
     return path
+
+
+def entry_path(kind: str, *inputs: Any, given: Any = None) -> Path:
+    """Named for the content of the inputs, of whatever else is `given`, and of the kind's maker."""
+    code, libraries = MAKERS[kind]
+    sources = files.digest_files(path for pattern in code for path in _PACKAGE.glob(pattern))
+    key = files.digest_value([_content([inputs, given]), sources, list(map(_version, libraries))])
+    return cache_root() / kind / key
 
 
 def _content(value: Any) -> Any:

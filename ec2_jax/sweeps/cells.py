@@ -42,9 +42,13 @@ class Cells:
                 path.unlink()
 
     def check_one_release(self, adding: bool) -> None:
-        """Recipes and simulators change between releases, so one table must not mix their cells."""
+        """Recipes and simulators change between releases, so one table must not mix their cells.
+
+        Releases that differ only in their last number give the same results.
+        """
         releases = {content.get("release", "0.5.0 or earlier") for content in self.finished().values()}
-        if len(releases := releases | ({__version__} if adding else set())) > 1:
+        releases |= {__version__} if adding else set()
+        if len({release.rpartition(".")[0] for release in releases}) > 1:
             raise UserError(
                 f"{self._folder} would mix cells from these releases: {', '.join(sorted(releases))}. Finish "
                 "it with the release that began it, or choose another --workdir."

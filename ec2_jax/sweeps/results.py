@@ -19,6 +19,7 @@ from ec2_jax.sweeps.trends import build_trends
 
 _BY_REWARD = ", best reward times 100"
 _NOTES = {
+    "gains": "A paired gain is one method's success minus this row's, on the same episodes, in points.",
     "following": "One policy has all the tasks, and is scored on instructions that it was not trained on. "
     "“Told another” is a control, with a quarter of the episodes: the policy gets another task's "
     "instruction, and should score near 0. “The other kind” is a video for a policy that was trained on "

@@ -137,9 +137,10 @@ class Source(Episodes):
     def describe(self) -> list[str]:
         """What was found and what was skipped, a line each."""
         lines = [f"{self.path}: {self.layout}, {len(self)} episodes."]
-        lines += [
-            f"{role.capitalize()}: {', '.join(keys) or 'none'}." for role, keys in self.keys.by_role().items()
-        ]
+        roles = self.keys.by_role()
+        if self.config.sentence:
+            roles["instruction"] = [*roles["instruction"], "reader.sentence"]
+        lines += [f"{role.capitalize()}: {', '.join(keys) or 'none'}." for role, keys in roles.items()]
         return [*lines, *self.notes, *self._skipped_lines()]
 
     def _skipped_lines(self) -> Iterator[str]:
