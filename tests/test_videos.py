@@ -219,12 +219,11 @@ def test_few_shot_learns_a_task_that_has_only_videos_and_analyze_shows_its_langu
     write_dataset(tmp_path / "filmed", [filmed(wander(index, "roam"), 2) for index in (4, 5)])
     data = "--data", tmp_path / "shown", "--data", tmp_path / "filmed"
     quick = (
-        "--config=few_shot:motion_gpt",
         "--config.fitting.steps=30",
         "--config.videos.reading.steps=50",
         "--config.videos.dynamics.steps=50",
     )
-    run_here("few_shot", tmp_path / "run", "--model", MODEL, *data, *quick)
+    run_here("few_shot", tmp_path / "run", "--model", MODEL, *data, *quick, preset="motion_gpt")
     policy, chunks = ec2_jax.load_policy(tmp_path / "run/policy"), []
     assert list(policy.batched.instructions) == ["wander", "roam"]
     for sentence in ("wander", "roam"):

@@ -102,9 +102,15 @@ def _likeness(backbone: Encoder, references: Sequence[Frame]) -> Callable[[Frame
         return grid.reshape(-1, grid.shape[-1])
 
     def directions(grids: np.ndarray) -> np.ndarray:
-        return (grids - centre) / (np.linalg.norm(grids - centre, axis=-1, keepdims=True) + 1e-9)
+        centred: np.ndarray = grids - centre
+        return centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-9)
+
+    def likeness(frame: Frame) -> float:
+        cosines: np.ndarray = theirs @ directions(cells(frame))[..., None]
+        nearest: np.ndarray = cosines.max(1)
+        return float(np.quantile(nearest, 0.75))
 
     theirs = np.stack(list(map(cells, references)), axis=1)
     centre = theirs.mean((0, 1)) * (len(theirs) > 1)
     theirs = directions(theirs)
-    return lambda frame: float(np.quantile((theirs @ directions(cells(frame))[..., None]).max(1), 0.75))
+    return likeness
