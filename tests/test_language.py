@@ -5,6 +5,8 @@ import pytest
 
 from ec2_jax.analysis import language
 from ec2_jax.analysis.clusters import ClusterCode
+from ec2_jax.commands import AnalyzeConfig
+from ec2_jax.stages import analyze
 from tests.support import read_results, run_here
 
 
@@ -45,6 +47,21 @@ def test_a_cluster_code_with_room_for_every_clip_gives_each_back():
     clips = np.random.default_rng(0).normal(size=(9, 4, 2)).astype(np.float32)
     code = ClusterCode(clips, 3, 16)
     np.testing.assert_allclose(*code("listen", code("speak", clips).symbols, clips), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"), [([1.0], (0, True)), ([4.19, 1.0], (1, True)), ([4.19] * 3, (2, False))]
+)
+def test_a_control_whose_game_stalls_is_trained_again(losses, expected, tmp_path, monkeypatch):
+    ends = {}
+
+    def train(*_, seed, folder, description):
+        ends[folder] = [{"game_loss": losses[len(ends)]}]
+        return seed
+
+    monkeypatch.setattr(analyze, "train", train)
+    monkeypatch.setattr(analyze, "read_metrics", ends.get)
+    assert analyze._train_control(None, None, AnalyzeConfig(), tmp_path) == expected
 
 
 @pytest.mark.slow

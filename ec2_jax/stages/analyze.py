@@ -1,6 +1,7 @@
 """`analyze`: measures a model's emergent language."""
 
 import dataclasses
+import logging
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from ec2_jax.data.batches import Batch
 from ec2_jax.data.features import Clip
 from ec2_jax.data.sentences import wording
 from ec2_jax.errors import UserError
+from ec2_jax.methods.base import Method
 from ec2_jax.methods.corpus import Corpus
 from ec2_jax.methods.ec2 import EC2
 from ec2_jax.policy.model import Model, build_method, load_model
@@ -23,8 +25,12 @@ from ec2_jax.runtime.blocks import in_blocks
 from ec2_jax.stages.motion import language_of_motion
 from ec2_jax.stages.pretrain import corpus_of
 from ec2_jax.stages.workdir import stage
-from ec2_jax.training.loop import train
+from ec2_jax.training.loop import Sample, Variables, train
+from ec2_jax.training.metrics import read_metrics
 
+_LOG = logging.getLogger(__name__)
+_ATTEMPTS = 3
+_STALLED = 0.95  # Of the loss of guessing.
 _MOST_CLIPS = 4000
 _MOST_PAIRED = 500  # Topographic similarity compares every pair.
 _BLOCK = 250
@@ -131,12 +137,11 @@ def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample,
         build_method(settings, ()),
         corpus.sampler(corpus.training, model.whitening, model.config),
     )
-    options: Any = {"seed": config.seed, "folder": workdir, "description": "Training a first-frame speaker"}
-    variables = train(blinkered, training.sample, config.training, **options)
+    variables, learnt = _train_control(blinkered, training.sample, config, workdir)
     speakers: dict[str, tuple[str, Apply]] = {
         "": ("The model", model.apply),
         "_first_frame": (
-            "A speaker that sees the first frame",
+            "A speaker that sees the first frame" + " (it failed to learn)" * (not learnt),
             dataclasses.replace(model, method=blinkered, variables=variables).apply,
         ),
         "_k_means": (
@@ -149,6 +154,22 @@ def _games(config: AnalyzeConfig, model: Model, corpus: Corpus, sample: _Sample,
     summary = {k: v for suffix, game in games.items() for k, v in sections.game_summary(game, suffix).items()}
     shown = sections.game_section({speakers[suffix][0]: game for suffix, game in games.items()})
     return Outcome(summary, {f"game{suffix}": game for suffix, game in games.items()}, [shown])
+
+
+def _train_control(
+    method: Method, sample: Sample, config: AnalyzeConfig, workdir: Path
+) -> tuple[Variables, bool]:
+    """Its variables, and whether it beat chance. A game can stall at its start, which flatters the model."""
+    for attempt in range(_ATTEMPTS):
+        folder = workdir / "fits" / f"speaker-{attempt}" if attempt else workdir
+        seed, description = config.seed + attempt, "Training a first-frame speaker" + " again" * bool(attempt)
+        variables = train(method, sample, config.training, seed=seed, folder=folder, description=description)
+        if read_metrics(folder)[-1]["game_loss"] < _STALLED * np.log(config.training.batch_size):
+            return variables, True
+    _LOG.warning(
+        "The first-frame speaker stayed at chance in %d attempts, so it is a weak control.", _ATTEMPTS
+    )
+    return variables, False
 
 
 def _words(sample: _Sample, messages: np.ndarray, seed: int) -> Outcome:
