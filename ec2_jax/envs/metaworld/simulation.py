@@ -102,7 +102,7 @@ class MetaWorldSimulation(Simulation):
         return super().snapshot()._replace(goal=self.env._target_pos.copy(), mocap_limits=limits)
 
     def expert(self) -> Expert:
-        policy = ENV_POLICY_MAP[f"{self.setup.task}-v3"]()  # type: ignore[abstract]
+        policy = ENV_POLICY_MAP[f"{self.setup.task}-v3"]()
         # A copy, because some experts write into their input.
         return lambda _: np.clip(policy.get_action(self.observation.copy()), -1, 1)
 
